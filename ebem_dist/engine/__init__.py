@@ -1,0 +1,1 @@
+"""Running on Dask: clusters, shards, reductions, retries and progress."""

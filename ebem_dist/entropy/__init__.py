@@ -1,0 +1,1 @@
+"""Entropy estimators and the Gaussianity gap."""

@@ -1,0 +1,1 @@
+"""Settings, and the fit, segment and label jobs."""

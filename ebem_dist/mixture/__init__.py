@@ -1,0 +1,1 @@
+"""Gaussian mixtures: parameters, sufficient statistics, compiled kernels and EM."""

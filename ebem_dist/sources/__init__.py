@@ -1,0 +1,1 @@
+"""Finding and reading images and point sets."""

@@ -1,0 +1,1 @@
+"""The Zarr result format, which is written and read here only."""
