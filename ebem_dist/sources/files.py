@@ -1,0 +1,159 @@
+"""Local paths and fsspec URLs behind one small set of calls."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from stat import S_ISDIR
+from typing import Any, BinaryIO, NamedTuple, cast
+
+from ebem_dist.errors import EbemError, InputError
+
+BROKEN_LINK = "broken link"
+"""The version of a link that leads nowhere."""
+
+_URL = re.compile(r"(\w+://)(?:[^\s/]*@|[^\s/:]+:[^\s@]*@)?([^\s?]*)(?:\?[^\s'\"]*)?")
+# s3fs would otherwise read 50 MB ahead of every header and tile.
+_REMOTE_BLOCK = 1 << 18
+
+
+class Node(NamedTuple):
+    """A file or folder, with links followed."""
+
+    path: str
+    is_folder: bool
+    size: int
+    modified: float
+    version: str
+    is_link: bool = False
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def redact(text: str) -> str:
+    """Drop user names, passwords and query strings from every URL in the text."""
+    return _URL.sub(r"\1\2", text)
+
+
+def basename(path: str) -> str:
+    return redact(path).rpartition("/")[2] if is_url(path) else path.rpartition("/")[2]
+
+
+def absolute(path: str) -> str:
+    """One spelling of a path, with no trailing slash. Links are kept."""
+    path = path.removeprefix("file://")
+    if is_url(path):
+        return path.rstrip("/")
+    return os.path.normpath(Path(path).expanduser().absolute())
+
+
+def resolve(path: str) -> str:
+    """The absolute path with links followed."""
+    return path if is_url(path) else os.path.realpath(path)
+
+
+@contextmanager
+def reporting(path: str) -> Iterator[None]:
+    """Turn a failure to reach the path into an InputError that holds no credential."""
+    try:
+        yield
+    except (EbemError, MemoryError):
+        raise
+    except Exception as error:
+        # Not chained: a traceback would show the URL as the file system quoted it.
+        raise InputError(redact(_explain(path, error))) from None
+
+
+def _explain(path: str, error: Exception) -> str:
+    if isinstance(error, FileNotFoundError) and Path(path).is_symlink():
+        return f"{path} is a broken link to {Path(path).readlink()}; repair or remove the link"
+    if isinstance(error, FileNotFoundError):
+        return f"{path} does not exist; check the path, and that its disk is mounted"
+    if isinstance(error, PermissionError):
+        return f"permission to read {path} is denied; check its access rights or your credentials"
+    return f"cannot read {path} ({error}); check the path and the storage that holds it"
+
+
+def open_binary(path: str) -> BinaryIO:
+    """Open a seekable binary file. The caller closes it."""
+    with reporting(path):
+        if not is_url(path):
+            return Path(path).open("rb")
+        system, inner = _remote(path)
+        return cast(BinaryIO, system.open(inner, "rb", block_size=_REMOTE_BLOCK))
+
+
+def read_bytes(path: str) -> bytes:
+    with reporting(path):
+        if not is_url(path):
+            return Path(path).read_bytes()
+        system, inner = _remote(path)
+        return bytes(system.cat_file(inner))
+
+
+def look_up(path: str) -> Node | None:
+    """What is at the path now, or None. A broken link counts as an empty file."""
+    with reporting(path):
+        try:
+            if not is_url(path):
+                return _local_node(path, Path(path).is_symlink())
+            system, inner = _remote(path)
+            return _remote_node(path, system.info(inner))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def children(folder: str) -> list[Node]:
+    """Everything directly inside a folder, in order of name."""
+    with reporting(folder):
+        return sorted(_remote_children(folder) if is_url(folder) else _local_children(folder))
+
+
+def _local_children(folder: str) -> Iterator[Node]:
+    with os.scandir(folder) as items:
+        for item in items:
+            try:
+                yield _local_node(item.path, item.is_symlink())
+            except FileNotFoundError:
+                continue  # Removed or renamed since the folder was read.
+
+
+def _local_node(path: str, is_link: bool) -> Node:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - a Path costs more than the system call
+    except OSError:
+        if is_link:
+            return Node(path, False, 0, 0.0, BROKEN_LINK, True)
+        raise
+    version = f"{status.st_size}-{status.st_mtime_ns}"
+    return Node(path, S_ISDIR(status.st_mode), status.st_size, status.st_mtime, version, is_link)
+
+
+def _remote(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    system, inner = fsspec.url_to_fs(url)
+    system.invalidate_cache()  # A cached listing would hide changes from a long-lived worker.
+    return system, inner
+
+
+def _remote_children(folder: str) -> Iterator[Node]:
+    system, inner = _remote(folder)
+    for info in system.ls(inner, detail=True):
+        name = info["name"].rstrip("/")
+        if name != inner.rstrip("/"):  # Object stores list a folder's own marker.
+            yield _remote_node(f"{folder}/{name.rpartition('/')[2]}", info)
+
+
+def _remote_node(url: str, info: dict[str, Any]) -> Node:
+    """Each file system has its own names for the time and the content tag."""
+    keys = ("LastModified", "last_modified", "mtime", "created")
+    time = next((info[key] for key in keys if info.get(key)), 0.0)
+    modified = time.timestamp() if isinstance(time, datetime) else float(time)
+    size = info.get("size") or 0
+    tag = str(info.get("ETag") or info.get("etag") or modified).strip('"')
+    return Node(url, info["type"] == "directory", size, modified, f"{size}-{tag}")
