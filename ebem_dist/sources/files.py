@@ -107,6 +107,11 @@ def look_up(path: str) -> Node | None:
             return None
 
 
+def is_folder(path: str) -> bool:
+    node = look_up(path)
+    return node is not None and node.is_folder
+
+
 def children(folder: str) -> list[Node]:
     """Everything directly inside a folder, in order of name."""
     with reporting(folder):
@@ -137,7 +142,7 @@ def _remote(url: str) -> tuple[Any, str]:
     import fsspec
 
     system, inner = fsspec.url_to_fs(url)
-    system.invalidate_cache()  # A cached listing would hide changes from a long-lived worker.
+    system.invalidate_cache(inner)  # A cached listing would hide changes from a long-lived worker.
     return system, inner
 
 

@@ -21,7 +21,7 @@ _TEXT = (".csv", ".tsv", ".txt", ".dat", ".data")
 POINT_SUFFIXES = (".parquet", ".pq", ".npy", ".zarr", *_TEXT, *(f"{text}.gz" for text in _TEXT))
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif"),
-    *(".jp2", ".j2k", ".jpf", ".jpx", ".pbm", ".pgm", ".ppm"),
+    *(".jp2", ".j2k", ".jpf", ".jpx"),
     *(".tif", ".tiff", ".btf", ".tf8", ".svs", ".zarr"),
 )
 _MAGIC = re.compile(r"[*?\[]")
