@@ -1,0 +1,1 @@
+"""The formats that hold point sets, and the choice of their columns."""

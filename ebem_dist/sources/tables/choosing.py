@@ -1,0 +1,186 @@
+"""Which columns are features, which is the weight, and which names the rows."""
+
+import difflib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ebem_dist.errors import InputError
+from ebem_dist.sources.tables.records import (
+    EMPTY,
+    MAX_FEATURES,
+    NUMBERS,
+    TEXT,
+    Column,
+    Selection,
+    Table,
+)
+from ebem_dist.sources.tables.spelling import is_plain_id, is_qualified_id
+
+_NAMED, _INDEX, _COUNTER, _REFERENCE = _ID_REASONS = (
+    "a row number or id, by its name",
+    "the index of a data frame",
+    "a row number: consecutive whole numbers",
+    "an id, by its name",
+)
+"""The best default identifier first."""
+
+
+class _Names:
+    """Columns by name: as spelt, or else regardless of case and surrounding spaces."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._exact = {column.name: column for column in columns}
+        self._loose: dict[str, list[Column]] = defaultdict(list)
+        for column in columns:
+            self._loose[_fold(column.name)].append(column)
+
+    def get(self, name: str) -> Column | None:
+        matches = [self._exact[name]] if name in self._exact else self._loose.get(_fold(name), [])
+        if len(matches) > 1:
+            spellings = " or ".join(repr(column.name) for column in matches)
+            raise InputError(f"column {name!r} may mean {spellings}; spell it exactly")
+        return matches[0] if matches else None
+
+    def __getitem__(self, name: str) -> Column:
+        if column := self.get(name):
+            return column
+        close = difflib.get_close_matches(_fold(name), self._loose, n=1)
+        hint = f"did you mean {self._loose[close[0]][0].name!r}? " if close else ""
+        raise InputError(
+            f"there is no column {name!r}; {hint}the columns are {_listed(list(self._exact))}"
+        )
+
+
+def choose_columns(
+    tables: Sequence[Table],
+    *,
+    columns: Sequence[str] = (),
+    weight_column: str | None = None,
+    id_column: str | None = None,
+) -> Selection:
+    """Choose by the set of columns that most tables have. `check_table` then judges each."""
+    asked = [name for name in (*columns, weight_column, id_column) if name is not None]
+    schema = _common_schema(tables, asked)
+    names = _Names(schema)
+    weight = None if weight_column is None else names[weight_column].name
+    identifier = None if id_column is None else names[id_column].name
+    features = [names[name].name for name in columns]
+    free = [column for column in schema if column.name not in {weight, identifier, *features}]
+    ids = {c.name: reason for c in free if (reason := _id_reason(c, names))}
+    passed_over = {}
+    if not columns:
+        passed_over = {
+            c.name: ids.get(c.name, c.kind) for c in free if c.name in ids or not c.numeric
+        }
+        features = [column.name for column in free if column.name not in passed_over]
+    if identifier is None:
+        identifier = min(ids, key=lambda name: _ID_REASONS.index(ids[name]), default=None)
+    selection = Selection(tuple(features), weight, identifier, passed_over, id_column is not None)
+    _check_selection(selection)
+    return selection
+
+
+def check_table(table: Table, selection: Selection) -> None:
+    """Raise InputError unless the table has the selected columns, and numbers in them."""
+    numeric_columns(table, selection)
+    identifier_column(table, selection)
+
+
+def numeric_columns(table: Table, selection: Selection) -> list[Column]:
+    """The table's columns for the features, followed by that for any weight."""
+    names = _Names(table.columns)
+    wanted = (*selection.features, selection.weight)
+    found = [names[name] for name in wanted if name is not None]
+    for column in found:
+        if column.problem:
+            raise InputError(column.problem)
+        if column.kind not in (NUMBERS, EMPTY):
+            raise InputError(
+                f"column {column.name!r} holds {column.kind}, not numbers; "
+                "convert it, or choose other columns with --columns"
+            )
+    return found
+
+
+def identifier_column(table: Table, selection: Selection) -> Column | None:
+    """None also where the table lacks an identifier that the user did not ask for."""
+    if selection.identifier is None:
+        return None
+    names = _Names(table.columns)
+    find = names.__getitem__ if selection.needs_identifier else names.get
+    return find(selection.identifier)
+
+
+def _common_schema(tables: Sequence[Table], asked: Sequence[str]) -> list[Column]:
+    """The columns of the largest group of like tables that has the names asked for."""
+    if not tables:
+        raise InputError("no table could be opened; check the inputs")
+    groups: dict[frozenset[str], list[Table]] = defaultdict(list)
+    for table in tables:
+        groups[frozenset(_fold(column.name) for column in table.columns)].append(table)
+    wanted = set(map(_fold, asked))
+    peers = groups[max(groups, key=lambda names: (wanted <= names, len(groups[names])))]
+    lookups = [(_Names(table.columns), table.rows) for table in peers]
+    return [
+        _vote([(names[column.name], rows) for names, rows in lookups])
+        for column in peers[0].columns
+    ]
+
+
+def _vote(versions: list[tuple[Column, int]]) -> Column:
+    """One column as most files, or for a row number most rows, have it."""
+    filled = [column for column, _ in versions if column.kind != EMPTY]
+    kinds = [column.kind for column in filled] or [EMPTY]
+    counted = sum(rows if column.consecutive else -rows for column, rows in versions)
+    return replace(
+        versions[0][0],
+        kind=NUMBERS if 2 * kinds.count(NUMBERS) >= len(kinds) else min(kinds, key=NUMBERS.__eq__),
+        whole=all(column.whole for column in filled if column.numeric),
+        consecutive=counted >= 0,
+    )
+
+
+def _id_reason(column: Column, names: _Names) -> str | None:
+    if column.kind == EMPTY:
+        return None
+    if column.index:
+        return _INDEX
+    # A refractive "index" is a measurement, and "row" beside "col" is a position.
+    may_be_id = column.whole or column.kind in (TEXT, "categories")
+    is_position = _fold(column.name) == "row" and (names.get("col") or names.get("column"))
+    if is_plain_id(column.name) and not is_position and (may_be_id or _fold(column.name) == "id"):
+        return _NAMED
+    if column.numeric and column.consecutive:
+        return _COUNTER
+    return _REFERENCE if may_be_id and is_qualified_id(column.name) else None
+
+
+def _check_selection(selection: Selection) -> None:
+    features = selection.features
+    if not features:
+        left = [f"{name} ({reason})" for name, reason in selection.passed_over.items()]
+        raise InputError(
+            f"no column of numbers is left to fit (passed over: {_listed(left) or 'none'}); "
+            "name the features with --columns"
+        )
+    if len(features) > MAX_FEATURES:
+        raise InputError(
+            f"there are {len(features):,} features and the limit is {MAX_FEATURES:,}; "
+            "choose fewer with --columns, or reduce them first"
+        )
+    used = [*features, selection.weight]
+    if len(set(used)) < len(used):
+        raise InputError(
+            f"column {max(used, key=used.count)!r} is given twice; "
+            "name it once, in --columns or as --weight-column"
+        )
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:12]) + (f" and {len(items) - 12:,} more" if len(items) > 12 else "")

@@ -1,0 +1,232 @@
+"""The separator, header and first row of a text table, from its opening lines."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from ebem_dist.errors import InputError
+from ebem_dist.sources.tables.lines import SPACE, is_comment, split
+from ebem_dist.sources.tables.records import TextOptions, check_shape
+from ebem_dist.sources.tables.spelling import is_number, is_plain_id, is_value
+
+_SEPARATORS = ("\t", ";", "|", ",", SPACE)
+_BARE = ' \t,;|"'
+_SAMPLE_LINES = 400
+_SAMPLE_CHARACTERS = 1 << 17
+# 1,234 is left out: it may as well be a thousand and more.
+_DECIMAL_COMMA = re.compile(r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")
+_DECIMAL_POINT = re.compile(r"[-+−]?\d*\.\d+([eE][-+]?\d+)?")
+
+
+class _Row(NamedTuple):
+    line: int
+    text: str
+    cells: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    separator: str
+    decimal: str
+    header: tuple[str, ...] | None
+    width: int
+    first_line: int
+    """Where the data begin, counting from 1."""
+    promise: tuple[int, int] | None
+    """The line and the value of a row count that stands above the data."""
+
+
+def find_layout(lines: list[str], first: int, separator: str, options: TextOptions) -> Layout:
+    """`lines` begin at line number `first`, below any that the options skip."""
+    sample = _sample(lines)
+    width, _ = _usual_width(list(sample.values()), separator)
+    check_shape(1, width)
+    texts = enumerate(lines[: max(sample) + 1], first)
+    opening = [_Row(n, text, split(text, separator)) for n, text in texts if text.strip(_BARE)]
+    rows = [row for row in opening if not is_comment(row.text, separator, width)]
+    numeric = _numeric_positions(rows, width)
+    header, start = _header(rows, numeric, separator, width, options)
+    above, body = rows[: start - (header is not None)], rows[start:]
+    check_shape(len(body), width)
+    promise = None if header else _check_titles(above, body, separator, options)
+    if header is None and options.header is not False:
+        header = _commented_header(opening, body[0], separator, width)
+    return Layout(
+        separator,
+        options.decimal or _decimal(body),
+        tuple(header) if header else None,
+        width,
+        body[0].line,
+        promise,
+    )
+
+
+def _sample(lines: list[str]) -> dict[int, str]:
+    """The first lines that are neither empty nor plainly comments, by position."""
+    filled = (item for item in enumerate(lines) if item[1].strip(_BARE))
+    rows = list(islice((item for item in filled if item[1].split()[:1] != ["#"]), _SAMPLE_LINES))
+    check_shape(len(rows), 1)
+    return dict(rows[: max(40, _SAMPLE_CHARACTERS // len(rows[-1][1]))])
+
+
+def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
+    """The commonest number of cells in lines that hold values, and how many lines have it."""
+    rows = [split(line, separator) for line in reversed(lines)]
+    widths = Counter(len(cells) for cells in rows if any(map(is_value, cells)))
+    return widths.most_common(1)[0] if widths else (len(rows[0]), 0)
+
+
+def find_separator(head: list[str], decimal: str | None) -> str:
+    """The first candidate that cuts most lines into the same number of cells."""
+    lines = list(_sample(head).values())
+    fits = {mark: _usual_width(lines, mark) for mark in _SEPARATORS}
+    spaced = split(lines[-1], SPACE)
+    is_spaced = len(spaced) > 1 and all(is_value(cell) and cell[-1] != "," for cell in spaced)
+    if is_spaced or (decimal == "," and '"' not in lines[-1]):
+        del fits[","]  # The commas are inside the numbers.
+    most = max(count for _, count in fits.values())
+    usable = (mark for mark, (width, count) in fits.items() if width > 1 and 2 * count > most)
+    return next(usable, SPACE)
+
+
+def _numeric_positions(rows: list[_Row], width: int) -> list[int]:
+    full = [row.cells for row in rows if len(row.cells) == width and any(map(is_value, row.cells))]
+    late = full[len(full) // 2 :]
+    positions = [
+        at
+        for at in range(width)
+        if (cells := [row[at] for row in late if row[at]])
+        and 2 * sum(map(is_value, cells)) >= len(cells)
+    ]
+    if not positions:
+        raise InputError(
+            "no rows of numbers were found in its opening lines; if it has some, "
+            "give --separator, --skip-rows or --encoding"
+        )
+    return positions
+
+
+def _header(
+    rows: list[_Row], numeric: list[int], separator: str, width: int, options: TextOptions
+) -> tuple[list[str] | None, int]:
+    """The column names, if any, and the position in `rows` at which the data begin."""
+
+    def holds_data(row: _Row) -> bool:
+        if len(row.cells) != width:
+            return False
+        cells = [row.cells[at] for at in numeric if row.cells[at]]
+        return any(map(is_number, cells)) or all(map(is_value, cells))
+
+    start = next((at for at, row in enumerate(rows) if holds_data(row) and _has_value(row)), 0)
+    if options.skip_rows is not None:
+        start = 0 if holds_data(rows[0]) or options.header is not None else 1
+    if options.header is False:
+        return None, start
+    top = start
+    while top and holds_data(rows[top - 1]):  # Rows whose numbers are all left blank.
+        top -= 1
+    names = _fit_names(rows[top - 1], rows[top:], separator, width) if top else None
+    if names and any(names[at] and not is_value(names[at]) for at in numeric):
+        _check_single_header(rows[:top], width)
+        return names, top
+    if options.header or _is_numbered_header(rows[start:], numeric):
+        names = _fit_names(rows[start], rows[start + 1 :], separator, width)
+        return (names, start + 1) if names else (None, start)
+    return None, start
+
+
+def _has_value(row: _Row) -> bool:
+    return any(map(is_value, row.cells))
+
+
+def _fit_names(row: _Row, body: list[_Row], separator: str, width: int) -> list[str] | None:
+    """The row as one name for each column, allowing for a separator at the end of lines."""
+    names = row.cells
+    if len(names) >= width and not any(names[width:]):
+        return names[:width]
+    if len(names) == width - 1 and not any(other.cells[-1] for other in body):
+        return [*names, ""]
+    if len(names) == width - 1 and body and all(r.text.startswith('"') for r in (row, body[0])):
+        return ["", *names]  # R's write.table gives its row names no heading.
+    return None
+
+
+def _check_single_header(rows: list[_Row], width: int) -> None:
+    """Of two full rows of words, either may be the names, and the second may be data."""
+    if len(rows) < 2:
+        return
+    upper, lower = rows[-2:]
+    is_full = len(upper.cells) == width and sum(map(bool, upper.cells)) >= min(2, width)
+    if is_full and upper.line == lower.line - 1:
+        raise InputError(
+            f"lines {upper.line} and {lower.line} both look like column names; give --skip-rows "
+            f"{upper.line} to use the second, or --skip-rows {lower.line} --no-header for neither"
+        )
+
+
+def _is_numbered_header(rows: list[_Row], numeric: list[int]) -> bool:
+    """Whether a first row of numbers names the columns. Asks where it may."""
+    cells = rows[0].cells
+    if len(cells) > 2 and cells == ["", *map(str, range(len(cells) - 1))]:
+        return True  # pandas writes this for a frame made from an array.
+    top = [cells[at] for at in numeric if at < len(cells)]
+    if len(top) < 2 or not all(map(str.isdecimal, top)):
+        return False
+    below = [row.cells[at] for row in rows[1:] if len(row.cells) == len(cells) for at in numeric]
+    stands_out = len(below) >= 10 and sum(map(str.isdecimal, below)) < len(below) / 10
+    is_rising = all(int(a) < int(b) for a, b in pairwise(top))
+    if is_rising and (stands_out or is_plain_id(cells[0]) or cells[0].lower() == "name"):
+        raise InputError(
+            f"line {rows[0].line} ({rows[0].text[:60]!r}) may be column names or a point; "
+            "give --header or --no-header"
+        )
+    return False
+
+
+def _check_titles(
+    above: list[_Row], body: list[_Row], separator: str, options: TextOptions
+) -> tuple[int, int] | None:
+    """Above data with no header, pass over only what cannot be a row or a header.
+
+    Returns the line and value of a row count, which must yet be compared with the rows read.
+    """
+    # "x" over "1,5" is more likely one column with decimal commas than a title over two.
+    may_be_decimal = separator == "," and all(c.lstrip("-").isdecimal() for c in body[0].cells)
+    promise = None
+    for row in above:
+        counts = [int(cell) for cell in row.cells if cell.isdecimal()]
+        if len(counts) == len(row.cells) and counts[1:2] in ([], [len(body[0].cells)]):
+            promise = row.line, counts[0]
+            if len(above) == 1:
+                continue
+        is_short = sum(map(bool, row.cells)) == 1 and not may_be_decimal
+        is_apart = separator == SPACE and above[-1].line < body[0].line - 1
+        is_title = (is_short or is_apart) and not all(map(is_value, row.cells))
+        if not is_title or options.skip_rows is not None:
+            raise misfit(row.line, body[0].line)
+    return promise
+
+
+def misfit(line: int, first_line: int) -> InputError:
+    return InputError(
+        f"line {line} does not have the same columns as the rows from line {first_line} on; "
+        f"repair it, give --skip-rows {first_line - 1} to leave it out, "
+        "or give --separator or --decimal if the rows are cut in the wrong places"
+    )
+
+
+def _commented_header(rows: list[_Row], top: _Row, separator: str, width: int) -> list[str] | None:
+    """numpy.savetxt writes the names as a comment just above the data."""
+    for row in rows:
+        if row.line == top.line - 1 and row.text.startswith("#"):
+            names = split(row.text.lstrip("# "), separator)
+            return names if len(names) == width and not any(map(is_number, names)) else None
+    return None
+
+
+def _decimal(rows: list[_Row]) -> str:
+    cells = [cell for row in rows for cell in row.cells]
+    commas = sum(_DECIMAL_COMMA.fullmatch(cell) is not None for cell in cells)
+    return "," if commas and not any(map(_DECIMAL_POINT.fullmatch, cells)) else "."
