@@ -8,8 +8,8 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Serial and without the GIL, so that threads and Dask supply the parallelism. Of fastmath, only
-# the flags that leave NaN and infinity meaningful.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+# the flags that keep NaN, infinity and the order of operations.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
 
 
 def kernel(function: Function) -> Function:

@@ -1,0 +1,221 @@
+"""A whole fit: grow on a small sample, go on with a larger one, and finish on all the data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.errors import InputError
+from ebem_dist.growth.loop import Growth, Stage, State
+from ebem_dist.growth.outcome import Outcome, Step, history
+from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.problem import Problem
+from ebem_dist.growth.selection import useful_columns
+from ebem_dist.mixture.block import Frame
+from ebem_dist.mixture.data import Data, Points
+from ebem_dist.mixture.em import em, em_in_few_passes
+from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.summary import Summary, collapse, sample_size, summarise, thin, usable_weights
+
+MAX_PASSES = 6
+"""For one run of EM on all the data."""
+_SCARCE = 10
+"""Under this many points per parameter, simpler covariances are tried too."""
+
+
+class Source(Protocol):
+    """Raw rows, wherever they are."""
+
+    def summary(self, seed: int) -> Summary: ...
+
+    def data(self, frame: Frame, total: float) -> Data: ...
+
+
+class Rows:
+    """Rows in memory. Those with a missing value are left out."""
+
+    def __init__(self, rows: Array, weights: Array | None = None, threads: int = 1) -> None:
+        self._rows, self._weights, self._threads = rows, usable_weights(rows, weights), threads
+
+    def summary(self, seed: int, size: int | None = None) -> Summary:
+        rate = (size or sample_size(self._rows.shape[1])) / max(len(self._rows), 1)
+        return summarise(self._rows, self._weights, rate, [seed])
+
+    def data(self, frame: Frame, total: float) -> Data:
+        return Points(self._rows, self._weights, frame, self._threads)
+
+
+def fit(
+    source: Source,
+    plan: Plan,
+    *,
+    threads: int = 1,
+    observe: Callable[[Step], None] | None = None,
+    summary: Summary | None = None,
+) -> Outcome:
+    """Fit a mixture. `observe` sees each accepted step."""
+    summary = summary or source.summary(plan.seed)
+    if not summary.size:
+        raise InputError("There is nothing to fit: every row is missing a value or has no weight.")
+    if plan.start is not None and plan.n_components == len(plan.start):
+        return _classical(source, summary, plan, plan.start)
+    return _Fitting(source, summary, plan, threads, observe).run()
+
+
+def _classical(source: Source, summary: Summary, plan: Plan, start: Mixture) -> Outcome:
+    """Plain EM on all the data, with the components left in their order."""
+    problem = Problem.of(summary, plan)
+    transform = problem.transform
+    data = source.data(transform.frame, summary.total)
+    found = em(data, transform.standardise(start), problem.family, plan.tol, plan.max_iter, False)
+    mixture = transform.restore(found.mixture)
+    likelihood = found.log_likelihood - transform.log_volume
+    return Outcome(
+        Model(mixture, transform.frame.columns),
+        [Step("start", likelihood, np.full(len(start), np.nan), mixture)],
+        "the start was given",
+        plan.covariance_type.replace("auto", "full"),
+        likelihood,
+        found.iterations,
+        found.converged,
+        data.passes,
+    )
+
+
+@dataclass
+class _Fitting:
+    source: Source
+    summary: Summary
+    plan: Plan
+    threads: int
+    observe: Callable[[Step], None] | None
+
+    def __post_init__(self) -> None:
+        summary = self.summary
+        self._whole = len(summary.rows) == summary.size
+        self._rng = np.random.default_rng(self.plan.seed)
+        d = summary.rows.shape[1]
+        self._first = (1 << 13) if self.plan.pixels else max(1 << 15, 10 * d * d)
+        if self._whole and summary.size <= 4 * self._first:
+            rows, weights = collapse(summary.rows, summary.weights)
+            if weights.mean() < 1:
+                weights = weights / weights.mean()
+            self.summary = Summary(len(rows), weights.sum(), summary.extremes, rows, weights)
+
+    def run(self) -> Outcome:
+        problem, gains = Problem.of(self.summary, self.plan), np.empty(0)
+        samples = self._samples()
+        if self.plan.select_features:
+            problem, gains = self._select(problem, samples[0])
+        name, problem, state, reason = self._begin(problem, samples[0])
+        stages = [self._stage(problem, *sample) for sample in samples]
+        passes = 0
+        if not self._whole:
+            stages.append(self._final_stage(problem, stages[-1]))
+        for stage in stages[1:]:
+            state, reason = self._grow(problem, stage, state)
+            passes = 0 if self._whole else stage.data.passes
+        if self._whole and not self.plan.pixels:
+            tol, plan = self.plan.tol / 100, self.plan
+            polished = em(stages[-1].data, state.fit.mixture, problem.family, tol, plan.max_iter)
+            state = state._replace(fit=polished)
+        steps = history(state, problem.transform)
+        return Outcome(
+            Model(steps[-1].mixture, problem.transform.frame.columns),
+            steps,
+            reason,
+            name,
+            steps[-1].log_likelihood,
+            state.fit.iterations,
+            state.fit.converged,
+            passes,
+            gains,
+        )
+
+    def _samples(self) -> list[tuple[Array, Array]]:
+        """Ever larger samples. A thinned one is weighed so that a draw counts about once."""
+        rows, weights = self.summary.rows, self.summary.weights
+        samples = [(rows, weights if self._whole else weights / weights.min())]
+        if len(rows) > 2 * self._first:
+            rows, weights = thin(rows, weights, self._first, self._rng)
+            samples.insert(0, collapse(rows, np.rint(weights * (self._first / weights.sum()))))
+        return samples
+
+    def _stage(self, problem: Problem, rows: Array, weights: Array) -> Stage:
+        plan = self.plan
+        data = Points(rows, weights, problem.transform.frame, self.threads)
+        tol = plan.tol * (10 if plan.pixels else 1)
+        converge = partial(em, data, family=problem.family, tol=tol, max_iter=plan.max_iter)
+        explores = len(rows) <= 2 * self._first
+        return Stage(data, converge, max(problem.observations(weights), 2), explores)
+
+    def _final_stage(self, problem: Problem, sample: Stage) -> Stage:
+        data = self.source.data(problem.transform.frame, self.summary.total)
+        tol = self.plan.tol * (10 if self.plan.pixels else 0.1)
+        passes = min(MAX_PASSES, self.plan.max_iter)
+        converge = partial(
+            em_in_few_passes, data, sample.data, family=problem.family, tol=tol, max_passes=passes
+        )
+        share = len(self.summary.rows) / self.summary.size
+        return Stage(data, converge, sample.observations / share, explores=False)
+
+    def _begin(self, problem: Problem, sample: tuple[Array, Array]) -> tuple[str, Problem, State, str]:
+        """Growth on the first sample, under each covariance type that is in question."""
+        stage = self._stage(problem, *sample)
+        name = self.plan.covariance_type.replace("auto", "full")
+        results = [(name, problem, *self._grow(problem, stage, None))]
+        count, d = results[0][2].fit.mixture.means.shape
+        free = self.plan.covariance_type == "auto" and self.plan.n_components is None
+        scarce = stage.observations < _SCARCE * problem.family.parameters(count + 1)
+        if free and scarce and d > 2 and problem.rule.reconsiders:
+            for name in ("diag", "tied"):
+                other = problem.with_covariance(name)
+                results.append((name, other, *self._grow(other, self._stage(other, *sample), None)))
+        return min(results, key=lambda result: result[2].cost)
+
+    def _grow(self, problem: Problem, stage: Stage, parent: State | None) -> tuple[State, str]:
+        plan, transform = self.plan, problem.transform
+        allowed = plan.n_components is None and problem.rule.reconsiders
+        noise = problem.noise_log_density if plan.noise or (plan.noise is None and allowed) else None
+        if parent is not None:
+            start = parent.fit.mixture
+        elif plan.start is not None:
+            start = transform.standardise(plan.start)
+        else:
+            rows, weights = thin(self.summary.rows, self.summary.weights, 4096, self._rng)
+            start = problem.family.gaussians(transform.frame.apply(rows), weights[None])
+        if plan.noise and not start.noise:
+            start = start.with_noise(0.05, problem.noise_log_density)
+
+        def observe(state: State) -> None:
+            if self.observe is not None:
+                self.observe(Step.of(state, transform))
+
+        cap = min(plan.n_components or plan.max_components, self.summary.size)
+        arguments = (problem.family, problem.rule, plan, cap, noise, self._rng, observe)
+        state, reason = Growth(stage, *arguments, self.threads).run(start, parent)
+        count = len(state.fit.mixture)
+        if count == self.summary.size != plan.n_components:
+            reason = "each distinct point has its own component"
+        elif count == plan.n_components:
+            reason = problem.rule.reason
+        return state, reason
+
+    def _select(self, problem: Problem, sample: tuple[Array, Array]) -> tuple[Problem, Array]:
+        """Fit, drop the columns that add nothing, and fit again until none is dropped."""
+        quiet = replace(self, observe=None)
+        gains = np.zeros(self.summary.rows.shape[1])
+        while True:
+            _, shaped, state, _ = quiet._begin(problem, sample)
+            frame, stage = problem.transform.frame, self._stage(shaped, *sample)
+            rows, mixture = frame.apply(sample[0]), state.fit.mixture
+            kept, gains[frame.columns] = useful_columns(
+                rows, sample[1], mixture, shaped.family, stage.observations
+            )
+            if len(kept) == len(frame.columns):
+                return problem, gains
+            problem = Problem.of(self.summary, self.plan, frame.columns[kept])

@@ -1,0 +1,202 @@
+"""The one growth loop. Splits, stopping rules and the data's whereabouts are plugged into it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.growth import moves
+from ebem_dist.growth.moves import Move
+from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.splits import SPLITS
+from ebem_dist.growth.stopping import Cost, Rule
+from ebem_dist.growth.view import View
+from ebem_dist.mixture.data import Data
+from ebem_dist.mixture.em import Fit, em
+from ebem_dist.mixture.family import Family
+from ebem_dist.mixture.gaussians import Mixture
+
+PATIENCE = 2
+"""Moves in a row that may fail to pay before growth turns back."""
+_FRESH = 3
+"""Untried components whose splits are tried at each step."""
+
+
+class State(NamedTuple):
+    """A mixture on the growth path."""
+
+    move: str
+    fit: Fit
+    cost: Cost
+    gaps: Array
+    parent: "State | None"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One set of data on which the loop runs: a sample, or all."""
+
+    data: Data
+    converge: Callable[[Mixture], Fit]
+    observations: float
+    explores: bool
+    """Passes are cheap, so moves that promise nothing are tried too."""
+
+
+@dataclass
+class Growth:
+    stage: Stage
+    family: Family
+    rule: Rule
+    plan: Plan
+    cap: int
+    noise_log_density: float | None
+    """None where the noise component may not be switched on."""
+    rng: np.random.Generator
+    observe: Callable[[State], None]
+    threads: int
+    _view: View | None = field(default=None, init=False)
+
+    def run(self, start: Mixture, parent: State | None) -> tuple[State, str]:
+        """The best state reached, and why growth ended."""
+        if self.stage.explores:
+            fit = self.stage.converge(start)
+        else:
+            # Look first: a cluster that the sample missed would drag EM astray.
+            fit = Fit(start, self._look(start).log_likelihood)
+        best = self._state("more data" if parent else "start", fit, parent)
+        while True:
+            before = best
+            best, frontier, reason = self._grow(best)
+            if not (self.stage.explores and self.rule.reconsiders):
+                break
+            turned = best
+            best = self._shrink(frontier, best)
+            if best is turned and frontier is not best:
+                best = self._shrink(best, best)
+            if best is turned or not self._improves(best.cost, before.cost, 1e-3):
+                break
+        if not best.fit.iterations:
+            best = best._replace(fit=self.stage.converge(best.fit.mixture))
+        return best, reason
+
+    def _grow(self, best: State) -> tuple[State, State, str]:
+        """Add components while it pays, and a little beyond: the best and the last state."""
+        current, stalls = best, 0
+        patience = PATIENCE if self.stage.explores else 0
+        while True:
+            view = self._look(current.fit.mixture)
+            if reason := self.rule.satisfied(view):
+                return current, current, reason
+            if len(best.fit.mixture) >= self.cap and not self.rule.reconsiders:
+                return best, current, self._capped
+            move = self._propose(view, current, stalls) if stalls <= patience else None
+            if move is None or (len(move.mixture) > self.cap and not self.stage.explores):
+                return best, current, self.rule.reason if move is None else self._capped
+            current = self._state(move.name, self._settle(move.mixture), current)
+            if not self._improves(current.cost, best.cost):
+                stalls += 1
+            elif len(current.fit.mixture) > self.cap:
+                return best, current, self._capped
+            else:
+                best, stalls = current, 0
+                self.observe(best)
+
+    def _shrink(self, current: State, best: State) -> State:
+        """Take components away down to the best state's number, and on while it pays."""
+        while trials := [
+            (self._cost(fit := em(self.stage.data, move.mixture, self.family, 0, 2)), fit, move)
+            for move in moves.reductions(current.fit.mixture, self.noise_log_density)
+            if self.plan.noise is not True or move.mixture.noise
+        ]:
+            trials.sort(key=lambda trial: trial[0])
+            settled = [(self._settle(fit.mixture), move.name) for _, fit, move in trials[:2]]
+            fit, name = min(settled, key=lambda pair: self._cost(pair[0]))
+            if self._improves(self._cost(fit), best.cost) and len(fit.mixture) <= self.cap:
+                current = best = self._state(name, fit, current)
+                self.observe(best)
+            elif len(fit.mixture) > len(best.fit.mixture):
+                current = self._state(name, fit, current)
+            else:
+                break
+        return best
+
+    def _propose(self, view: View, current: State, stalls: int) -> Move | None:
+        """The move that promises the lowest cost."""
+
+        def promise(move: Move) -> Cost:
+            return self._cost(Fit(move.mixture, current.fit.log_likelihood + move.gain))
+
+        def pays(move: Move) -> bool:
+            return move.tested and promise(move) < current.cost
+
+        if self.plan.growth == "sequential":
+            return next(moves.addition(view, self.plan.R, self.plan.m0), None)
+        options = self._splits(view, _FRESH if self.rule.reconsiders else 2)
+        if self.rule.reconsiders:
+            options += moves.birth(view)
+            if self.noise_log_density is not None and not view.mixture.noise:
+                options += filter(pays, moves.noise_on(view, self.noise_log_density))
+            if not any(map(pays, options)):
+                options += self._splits(view, len(view.mixture))
+            if not self.stage.explores:
+                options = list(filter(pays, options))
+        return min(options, key=promise, default=None)
+
+    def _splits(self, view: View, fresh: int) -> list[Move]:
+        mixture, ranking = view.mixture, self.rule.suspects(view)
+        splitter = SPLITS[self.plan.split]
+        if self.plan.split != "likelihood":
+            view.forget_split(ranking[0])
+            ranking = ranking[:1]
+        own = self.family.component_parameters + 1
+        found = view.splits(splitter, ranking, fresh, self.threads if own > 100 else 1)
+        gains = {k: mixture.weights[k] * max(s.gain or 0, -1) for k, s in found.items()}
+        options = []
+        for k in sorted(gains, key=gains.__getitem__, reverse=True)[:4]:
+            (halves, gain), size = found[k], max(len(view.samples[k]), 2)
+            weights = halves.weights * mixture.weights[k]
+            pair = Mixture(weights, halves.means, halves.covariances)
+            tested = (gain or 0) > max(own * math.log(size) / (2 * size), self.plan.min_gain)
+            options.append(Move("split", mixture.replace(mixture.without(k), pair), gains[k], tested))
+        return options
+
+    def _settle(self, mixture: Mixture) -> Fit:
+        """EM, without any component that it leaves empty."""
+        fit = self.stage.converge(mixture)
+        alive = fit.mixture.weights * self.stage.data.total > 1e-3
+        return fit if alive.all() else self._settle(fit.mixture.replace(np.flatnonzero(alive)))
+
+    def _look(self, mixture: Mixture) -> View:
+        if self._view is None or self._view.mixture is not mixture:
+            size = max(1024, 8 * self.family.component_parameters)
+            if not self.stage.explores and self.rule.reconsiders:
+                size = max(size, 1 << 14)
+            self._view = View(
+                self.stage.data,
+                mixture,
+                self.family,
+                estimator=self.plan.entropy,
+                size=size,
+                rng=self.rng,
+                earlier=self._view,
+            )
+        return self._view
+
+    def _state(self, move: str, fit: Fit, parent: State | None) -> State:
+        return State(move, fit, self._cost(fit), self._look(fit.mixture).gaps, parent)
+
+    def _cost(self, fit: Fit) -> Cost:
+        return self.rule.cost(fit.mixture, fit.log_likelihood, self.family, self.stage.observations)
+
+    def _improves(self, cost: Cost, other: Cost, margin: float = 0.0) -> bool:
+        """Lower by more than the half nat in all, or the rounding, that EM leaves open."""
+        margin = max(margin, 0.5 / self.stage.observations, 1e-6)
+        return (cost[0], cost[1] + margin) < other
+
+    @property
+    def _capped(self) -> str:
+        return f"the cap of {self.cap} components was reached"

@@ -1,0 +1,143 @@
+"""Changes to a mixture other than splits: births, noise, merges and removals."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.growth.view import View
+from ebem_dist.mixture.family import Family
+from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.model import Model
+
+DISTANT = 3.0
+"""Nats that a newborn component must gain per point. Less is a tail, not a cluster."""
+
+
+class Move(NamedTuple):
+    name: str
+    mixture: Mixture
+    gain: float = 0.0
+    """The expected rise of the log-likelihood, per unit of all the weight."""
+    tested: bool = True
+    """Whether the gain is more than chance gives on the points on which it was measured."""
+
+
+def added(mixture: Mixture, newborn: Mixture, weight: float) -> Mixture:
+    share = weight / (1 - weight) * mixture.weights.sum()
+    one = Mixture(np.array([share]), newborn.means, newborn.covariances)
+    return mixture.replace(mixture.without(), one)
+
+
+def _worst(view: View, share: float) -> tuple[Array, Array, Array]:
+    """Rows, weights and log-densities of the worst-explained points, up to a share of all."""
+    worst = view.worst[: np.searchsorted(np.cumsum(view.worst[:, -2]), share * view.total) + 1]
+    rows = np.ascontiguousarray(worst[:, :-2])
+    return rows, worst[:, -2], Model.of(view.mixture).log_densities(rows)
+
+
+def birth(view: View) -> Iterator[Move]:
+    """A component for the densest group among the worst-explained points."""
+    rows, weights, background = _worst(view, 0.05)
+    d = rows.shape[1]
+    least = d + 3
+    if weights.sum() < least:
+        return
+    best = None
+    for members in _groups(rows, least):
+        found = _newborn(rows, weights, background, weights * members, view.family, view.total)
+        if found is not None and (best is None or found[0] > best[0]):
+            best = found
+    if best is not None:
+        gain, newborn, mass = best
+        yield Move("birth", added(view.mixture, newborn, mass / view.total), gain / view.total)
+
+
+def _groups(rows: Array, least: int) -> Iterator[Array]:
+    """The neighbourhoods of the very worst point, and of the most crowded among the worst."""
+    seeds = np.unique(np.geomspace(1, len(rows), 24).astype(np.intp) - 1)
+    centred = rows - rows[0]
+    norms = np.einsum("ij,ij->i", centred, centred)
+    squares = norms[seeds, None] + norms - 2 * centred[seeds] @ centred.T
+    size = min(2 * least, len(rows)) - 1
+    radii = np.partition(squares, size, axis=1)[:, size]
+    for index in {0, int(radii.argmin())}:
+        yield squares[index] <= radii[index]
+
+
+def _newborn(
+    rows: Array, weights: Array, background: Array, masses: Array, family: Family, total: float
+) -> tuple[float, Mixture, float] | None:
+    """EM for one component against a fixed background: its gain in nats, itself, and its mass."""
+    for step in range(6):
+        mass = float(masses.sum())
+        if not rows.shape[1] + 1 < mass < total / 2:
+            return None
+        newborn = family.gaussians(rows, masses[None])
+        odds = Model.of(newborn).log_densities(rows) + math.log(mass / total) - background
+        lift = np.logaddexp(0, odds)
+        gain, masses = float(weights @ lift) - mass, weights * np.exp(odds - lift)
+        if gain < (DISTANT if step else DISTANT / 2) * mass:
+            return None
+    return gain, newborn, mass
+
+
+def noise_on(view: View, log_density: float) -> Iterator[Move]:
+    """The uniform component, at the weight that serves the worst-explained points best."""
+    _, weights, background = _worst(view, 0.25)
+    shares = np.geomspace(0.5 / view.total, 0.2, 12)[:, None]
+    gains = np.logaddexp(0, np.log(shares / (1 - shares)) + log_density - background) @ weights
+    gains = gains / view.total + np.log1p(-shares[:, 0])
+    share = float(shares[gains.argmax(), 0])
+    if gains.max() > 0:
+        yield Move("noise on", view.mixture.with_noise(share, log_density), float(gains.max()))
+
+
+def addition(view: View, ratio: float, least: int) -> Iterator[Move]:
+    """Pavlov's step: a component for the points whose density is under the largest over R."""
+    sizes = np.array([len(sample) for sample in view.samples])
+    rows = np.concatenate(view.samples)
+    weights = np.repeat(view.mixture.weights / np.maximum(sizes, 1), sizes)
+    densities = Model.of(view.mixture).log_densities(rows)
+    weights = weights * (densities < densities.max(initial=-np.inf) - math.log(ratio))
+    if least <= weights.sum() * view.total < view.total:
+        newborn = view.family.gaussians(rows, weights[None])
+        yield Move("addition", added(view.mixture, newborn, float(weights.sum())), math.inf)
+
+
+def overlaps(mixture: Mixture) -> tuple[Array, Array]:
+    """Pairs (i, j) of neighbouring components, and their Bhattacharyya distances."""
+    whiteners, shifts = mixture.factors[:2]
+    apart = ((whiteners @ mixture.means.T + shifts[:, :, None]) ** 2).sum(axis=1)
+    apart = np.minimum(apart, apart.T)
+    np.fill_diagonal(apart, np.inf)
+    near = np.argsort(apart, axis=1)[:, : min(4, len(mixture) - 1)]
+    owners = np.broadcast_to(np.arange(len(mixture))[:, None], near.shape)
+    codes = np.unique(np.minimum(owners, near) * len(mixture) + np.maximum(owners, near))
+    i, j = np.divmod(codes, len(mixture))
+    between = (mixture.covariances[i] + mixture.covariances[j]) / 2
+    middle = Mixture(np.ones(len(i)), mixture.means[i], between)
+    spreads = middle.entropies - (mixture.entropies[i] + mixture.entropies[j]) / 2
+    return np.column_stack([i, j]), middle.distances(mixture.means[j]) ** 2 / 8 + spreads
+
+
+def reductions(mixture: Mixture, noise_log_density: float | None) -> Iterator[Move]:
+    """Merges of the closest pairs, removals of the faintest components, and switches of noise."""
+    if mixture.noise:
+        yield Move("noise off", mixture.with_noise(0.0, mixture.noise_log_density))
+    if len(mixture) < 2:
+        return
+    pairs, distances = overlaps(mixture)
+    closest = np.argsort(distances)[:6]
+    cheapest = np.argsort(distances * mixture.weights[pairs].min(axis=1))[:4]
+    for pair in pairs[np.union1d(closest, cheapest)]:
+        yield Move("merge", mixture.replace(mixture.without(*pair), mixture.pooled(pair)))
+    lightest, flattest = np.argsort(mixture.weights), np.argsort(mixture.factors.offsets[:-1])
+    for k in np.union1d(lightest[:2], flattest[:2]):
+        yield Move("removal", mixture.replace(mixture.without(k)))
+    if noise_log_density is not None and not mixture.noise:
+        rest = mixture.replace(mixture.without(flattest[0]))
+        weight = min(float(mixture.weights[flattest[0]]), 0.2)
+        yield Move("removal for noise", rest.with_noise(weight, noise_log_density))

@@ -1,0 +1,62 @@
+"""What a fit leaves: the model in the data's units, and the path to it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.growth.loop import State
+from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.profile import Transform
+
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+class Step(NamedTuple):
+    move: str
+    log_likelihood: float
+    """Per point, on the data that the step saw, at the resolution of the fit."""
+    gaps: Array
+    mixture: Mixture
+
+    @classmethod
+    def of(cls, state: State, transform: Transform) -> "Step":
+        mixture = transform.restore(state.fit.mixture)
+        order = _canonical(mixture)
+        likelihood = state.fit.log_likelihood - transform.log_volume
+        return cls(state.move, likelihood, state.gaps[order], mixture.replace(order))
+
+    @property
+    def gaussianity(self) -> float:
+        return float(self.mixture.weights @ self.gaps)
+
+
+def _canonical(mixture: Mixture) -> Array:
+    """Low to high, and so dark to light. Unequal weights keep pure colours from tying."""
+    d = mixture.dimension
+    return np.argsort(mixture.means @ (_LUMA if d == 3 else 0.9 ** np.arange(d)), kind="stable")
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    model: Model
+    history: list[Step]
+    reason: str
+    covariance_type: str
+    log_likelihood: float
+    iterations: int = 0
+    converged: bool = True
+    passes: int = 0
+    """Over all the data, where the fit began on a sample."""
+    feature_gains: Array = field(default_factory=lambda: np.empty(0))
+    """Nats per point that each column adds to the clustering, where features were selected."""
+
+
+def history(state: State | None, transform: Transform) -> list[Step]:
+    steps = []
+    while state is not None:
+        steps.append(Step.of(state, transform))
+        state = state.parent
+    return steps[::-1]

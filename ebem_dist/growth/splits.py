@@ -1,0 +1,144 @@
+"""Ways to put two components in the place of one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ebem_dist.accelerate import kernel
+from ebem_dist.arrays import Array
+from ebem_dist.mixture.data import Points
+from ebem_dist.mixture.em import Fit, em
+from ebem_dist.mixture.family import Family
+from ebem_dist.mixture.gaussians import Mixture
+
+
+class Split(NamedTuple):
+    halves: Mixture
+    gain: float | None = None
+    """Nats per point on the component's sample, where it was measured."""
+
+
+Splitter = Callable[[Mixture, Array, Family, np.random.Generator], Split]
+"""From a one-component mixture and its sample."""
+
+
+def principal_axis(parent: Mixture, _sample: Array, _family: Family, _rng: object) -> Split:
+    """Thesis 3.55 to 3.57."""
+    values, vectors = np.linalg.eigh(parent.covariances[0])
+    step = np.sqrt(abs(values[-1])) * vectors[:, -1]
+    means = parent.means + np.array([step, -step])
+    return Split(Mixture(np.full(2, 0.5), means, np.repeat(parent.covariances / 4, 2, axis=0)))
+
+
+def spectral(parent: Mixture, _sample: Array, _family: Family, rng: np.random.Generator) -> Split:
+    """Thesis 3.58 to 3.60, with a true rotation."""
+    d = parent.dimension
+    values, vectors = (part[..., ::-1] for part in np.linalg.eigh(parent.covariances[0]))
+    first = rng.beta(2, 2)
+    weights = np.array([first, 1 - first])
+    u2 = np.r_[rng.beta(1, 2 * d), rng.uniform(-1, 1, d - 1)]
+    u3 = np.r_[rng.beta(1, d), rng.uniform(0, 1, d - 1)]
+    step = vectors @ (u2 * np.sqrt(abs(values)))
+    means = parent.means + np.outer([-1, 1] * np.sqrt(weights[::-1] / weights), step)
+    skew = np.triu(rng.uniform(-0.5, 0.5, (d, d)), 1)
+    rotation = np.linalg.solve(np.eye(d) + skew - skew.T, np.eye(d) - skew + skew.T)  # Cayley
+    covariances = [
+        (axes * (share * (1 - u2**2) * abs(values) / weight)) @ axes.T
+        for axes, share, weight in zip(
+            (rotation @ vectors, rotation.T @ vectors), (u3, 1 - u3), weights, strict=True
+        )
+    ]
+    return Split(Mixture(weights, means, np.array(covariances)))
+
+
+def by_likelihood(parent: Mixture, sample: Array, family: Family, rng: object) -> Split:
+    """Race short two-component fits to the sample, and finish the best."""
+    n, d = sample.shape
+    fallback = Split(principal_axis(parent, sample, family, rng).halves, -np.inf)
+    if n < 4:
+        return fallback
+    data = Points(sample)
+    whole = family.gaussians(sample, np.ones((1, n)))
+    least = 2 if family.covariance.diagonal or family.covariance.tied else d + 1.5
+
+    def merit(fit: Fit) -> float:
+        return fit.log_likelihood if fit.mixture.weights.min() * n >= least else -np.inf
+
+    raced = [em(data, start, family, 1e-3, 3) for start in _starts(sample, whole, family)]
+    best = max(raced, key=merit)
+    best = max(best, em(data, best.mixture, family, 3e-4, 12), key=merit)
+    if merit(best) == -np.inf:
+        return fallback
+    return Split(best.mixture, best.log_likelihood + float(whole.entropies[0]))
+
+
+def _starts(sample: Array, whole: Mixture, family: Family) -> list[Mixture]:
+    """One narrow inside one wide, and cuts across the directions that look most two-humped."""
+    covariances = whole.covariances * np.array([0.4, 1.6])[:, None, None]
+    starts = [Mixture(np.full(2, 0.5), np.repeat(whole.means, 2, axis=0), covariances)]
+    look = sample[:: len(sample) // 2048 + 1] - whole.means
+    directions = _directions(look, whole)
+    projections = directions @ look.T
+    scores, cuts = np.empty((2, len(directions)))
+    _best_cuts(projections, scores, cuts)
+    sides: list[Array] = []
+    for index in [0, *np.argsort(-scores)[:6]]:
+        side = (sample - whole.means) @ directions[index] > cuts[index]
+        alike = (abs(np.count_nonzero(side == other) / len(side) - 0.5) > 0.4 for other in sides)
+        if side.any() and not side.all() and not any(alike):
+            sides.append(side)
+            starts.append(family.gaussians(sample, np.array([side, ~side], np.float64)))
+        if len(sides) == 3:
+            break
+    return starts
+
+
+def _directions(centred: Array, whole: Mixture) -> Array:
+    """Principal axes, longest first; the coordinate axes; and the axes of the kurtosis.
+
+    The last find the short direction across parallel, thin clusters in any orientation.
+    """
+    if whole.dimension == 1:
+        return np.ones((1, 1))
+    whitener = whole.factors.whiteners[0]
+    white = centred @ whitener.T
+    fourth = (white.T * np.einsum("ij,ij->i", white, white)) @ white
+    principal, kurtosis = np.linalg.eigh(np.array([whole.covariances[0], fourth]))[1]
+    return np.vstack([principal.T[::-1][:8], np.eye(whole.dimension), kurtosis.T[:4] @ whitener])
+
+
+@kernel
+def _best_cuts(projections: Array, scores: Array, cuts: Array) -> None:
+    """For each row, Otsu's threshold and the share of the variance that it explains."""
+    bins, n = 64, projections.shape[1]
+    counts = np.empty(bins)
+    for row in range(len(projections)):
+        low, high, mean, square = np.inf, -np.inf, 0.0, 0.0
+        for i in range(n):
+            value = projections[row, i]
+            low, high = min(low, value), max(high, value)
+            mean, square = mean + value / n, square + value * value / n
+        scores[row], cuts[row] = 0.0, mean
+        if not square - mean * mean > 1e-12 * square:
+            continue
+        width, centre = (high - low) / (bins - 0.001), 0.0
+        for b in range(bins):
+            counts[b] = 0
+        for i in range(n):
+            counts[int((projections[row, i] - low) / width)] += 1
+        for b in range(bins):
+            centre += counts[b] * b / n
+        below, moment = 0.0, 0.0
+        for b in range(bins - 1):
+            below, moment = below + counts[b], moment + counts[b] * (b - centre)
+            score = (moment * width) ** 2 / (below * (n - below) * (square - mean * mean))
+            if score > scores[row]:
+                scores[row], cuts[row] = score, low + (b + 1) * width
+
+
+SPLITS: dict[str, Splitter] = {
+    "likelihood": by_likelihood,
+    "principal": principal_axis,
+    "spectral": spectral,
+}

@@ -1,0 +1,159 @@
+"""A block of points in the kernels' layout, and what one pass over it yields."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ebem_dist.accelerate import kernel
+from ebem_dist.arrays import Array
+from ebem_dist.mixture import kernels
+from ebem_dist.mixture.family import Family, Statistics
+from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.lanes import LANES
+
+WORST = 1024
+"""How many of the worst-explained points a pass keeps."""
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Standard coordinates: `(rows[:, columns] - centre) / scale`."""
+
+    columns: Array
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def identity(cls, d: int) -> "Frame":
+        return cls(np.arange(d), np.zeros(d), np.ones(d))
+
+    def apply(self, rows: Array) -> Array:
+        result: Array = np.ascontiguousarray((rows[:, self.columns] - self.centre) / self.scale)
+        return result
+
+
+class Block(NamedTuple):
+    tiles: Array
+    weights: Array
+
+    def rows(self, points: Array) -> Array:
+        return self.tiles[points // LANES, :, points % LANES].astype(np.float64)
+
+
+def readable(rows: Array) -> Array:
+    """The rows in one of the few layouts for which kernels are compiled."""
+    dtype = rows.dtype if rows.dtype in (np.uint8, np.uint16, np.float32) else np.float64
+    view = np.ascontiguousarray(rows, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def pack(rows: Array, weights: Array | None, frame: Frame, dtype: Any) -> Block:
+    count, d, item = -(-len(rows) // LANES), len(frame.columns), np.dtype(dtype).itemsize
+    size = count * d * LANES
+    space = np.empty(size + count * LANES + 16, dtype)
+    space = space[-space.__array_interface__["data"][0] % 64 // item :]
+    block = Block(space[:size].reshape(count, d, LANES), space[size : size + count * LANES])
+    block.weights[: len(rows)] = 1 if weights is None else weights
+    kernels.pack(readable(rows), frame.columns, np.array([frame.centre, 1 / frame.scale]), *block)
+    return block
+
+
+class Query(NamedTuple):
+    """A mixture as the arguments of `kernels.sweep`."""
+
+    means: Array
+    whiteners: Array
+    shifts: Array
+    offsets: Array
+    diagonal: bool
+
+    @classmethod
+    def of(cls, mixture: Mixture, family: Family) -> "Query":
+        whiteners, shifts, offsets, needs_float64, _ = mixture.factors
+        offsets = offsets.copy()
+        _blur(whiteners, family.blur, offsets)
+        dtype = np.float64 if needs_float64 else np.float32
+        arrays = [a.astype(dtype, copy=False) for a in (mixture.means, whiteners, shifts, offsets)]
+        return cls(arrays[0], arrays[1], arrays[2], arrays[3], family.covariance.diagonal)
+
+    def blank(self) -> Statistics:
+        count, d = self.means.shape
+        return np.zeros((count + 1, d + 1, d + 1))
+
+
+@kernel
+def _blur(whiteners: Array, blur: Array, offsets: Array) -> None:
+    """Subtract ½ tr(Σ⁻¹ diag(blur)): what the blur costs a log-density on average."""
+    for k in range(len(whiteners)):
+        for i in range(len(blur)):
+            for j in range(i + 1):
+                offsets[k] -= whiteners[k, i, j] ** 2 * blur[j]
+
+
+_UNWANTED = {
+    np.dtype(t): (np.empty((0, 0, 0), t), np.empty(0, t)) for t in (np.float32, np.float64)
+}
+
+
+def expect(block: Block, _index: int, query: Query) -> Statistics:
+    statistics = query.blank()
+    kernels.sweep(*block, *query, statistics, *_UNWANTED[block.tiles.dtype])
+    return statistics
+
+
+def add(parts: Sequence[Statistics]) -> Statistics:
+    return sum(parts[1:], parts[0])
+
+
+class Inspection(NamedTuple):
+    statistics: Statistics
+    drawn: Array
+    """Rows drawn by weight times responsibility; repeats of a row follow each other."""
+    owners: Array
+    """The component for which each row was drawn."""
+    worst: Array
+    """Rows, each followed by its weight and its largest weighted Gaussian log-density."""
+
+    def samples(self) -> list[Array]:
+        counts = np.bincount(self.owners, minlength=len(self.statistics) - 1)
+        return np.split(self.drawn[np.argsort(self.owners, kind="stable")], np.cumsum(counts)[:-1])
+
+
+def inspect(block: Block, index: int, query: Query, rates: Array, seed: int) -> Inspection:
+    """The E-step, a sample for each component, and the worst-explained points."""
+    statistics, nearest = query.blank(), np.empty_like(block.weights)
+    step = max(16, 4096 // len(rates))  # tiles whose masses stay in the cache
+    masses = np.empty((min(step, len(block.tiles)), len(rates), LANES), block.tiles.dtype)
+    starts = range(0, len(block.tiles), step)
+    seeds = np.random.SeedSequence([seed, index]).generate_state(len(starts), np.uint64) >> 1
+    drawn = [np.empty((0, 2), np.intp)]
+    for start, stream in zip(starts, seeds.tolist(), strict=True):
+        tiles, span = block.tiles[start : start + step], slice(start * LANES, (start + step) * LANES)
+        part, before = masses[: len(tiles)], statistics[:-1, 0, 0].copy()
+        kernels.sweep(tiles, block.weights[span], *query, statistics, part, nearest[span])
+        expected = rates @ (statistics[:-1, 0, 0] - before)
+        room = np.empty((math.ceil(2 * expected) + 64, 2), np.intp)
+        drawn.append(room[: kernels.draw(part, rates, stream, room)] + (0, span.start))
+    owners, points = np.concatenate(drawn).T
+    nearest[block.weights == 0] = np.inf
+    worst = _lowest(nearest)
+    table = np.column_stack([block.rows(worst), block.weights[worst], nearest[worst]])
+    return Inspection(statistics, block.rows(points), owners, table[table[:, -2] > 0])
+
+
+def merge_inspections(parts: Sequence[Inspection]) -> Inspection:
+    drawn, owners, worst = (np.concatenate([part[i] for part in parts]) for i in (1, 2, 3))
+    statistics = add([part.statistics for part in parts])
+    return Inspection(statistics, drawn, owners, worst[_lowest(worst[:, -1])])
+
+
+def _lowest(values: Array) -> Array:
+    """Indices of the WORST lowest values, lowest first."""
+    if len(values) <= WORST:
+        return np.argsort(values, kind="stable")
+    low = np.flatnonzero(values <= np.partition(values, WORST - 1)[WORST - 1])
+    return low[np.argsort(values[low], kind="stable")[:WORST]]

@@ -1,0 +1,244 @@
+"""The compiled passes over points: packing, the fused E-step, and prediction.
+
+Points lie in tiles of shape (tiles, d, LANES). A mixture arrives as `means` (K, d), lower
+triangular `whiteners` (K, d, d) with `|W (x - mean)|²` half the squared Mahalanobis distance, and
+`offsets` (K + 1,): each component's weighted log-density at its mean, then that of the noise.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ebem_dist.accelerate import inner, kernel
+from ebem_dist.arrays import Array
+from ebem_dist.mixture.lanes import (
+    LANES,
+    SLOT,
+    accumulate,
+    drain,
+    exp,
+    fill,
+    if_greater,
+    load,
+    log,
+    maximum,
+    store,
+    total,
+)
+
+_RUN = 16
+"""Tiles whose moments are summed in their own precision before they move to float64."""
+_FARTHEST = 1e12
+"""Standardised values are clipped here, so that their squares fit a float32."""
+
+
+@kernel
+def pack(rows: Array, columns: Array, frame: Array, tiles: Array, weights: Array) -> None:
+    """Write `(rows[:, columns] - frame[0]) * frame[1]` into tiles.
+
+    Padding and rows with a value that is not finite become zeros of weight zero.
+    """
+    for t in range(len(tiles)):
+        first = t * LANES
+        count = min(LANES, len(rows) - first)
+        for j in range(len(columns)):
+            column, centre, factor = columns[j], frame[0, j], frame[1, j]
+            for lane in range(count):
+                value = (rows[np.uint64(first + lane), np.uint64(column)] - centre) * factor
+                tiles[t, j, lane] = min(max(value, -_FARTHEST), _FARTHEST)
+        for lane in range(LANES):
+            usable = lane < count
+            if usable:
+                for j in range(rows.shape[1]):
+                    usable &= abs(rows[np.uint64(first + lane), j]) < np.inf
+            if not usable:
+                weights[first + lane] = 0
+                for j in range(len(columns)):
+                    tiles[t, j, lane] = 0
+
+
+@inner
+def _log_density(
+    tiles: Array, t: int, d: int, whiteners: Array, shifts: Array, k: int, diagonal: bool
+) -> Any:
+    """Minus half the squared Mahalanobis distance of tile t from component k."""
+    result = fill(tiles, 0.0)
+    for i in range(d):
+        y = fill(tiles, shifts[k, i])
+        for j in range(i if diagonal else 0, i + 1):
+            y += load(tiles, (t * d + j) * LANES) * whiteners[k, i, j]
+        result -= y * y
+    return result
+
+
+@inner
+def _normalise(shares: Array, start: int, count: int, top: Any) -> Any:
+    """Replace `count` log-densities by their exponentials relative to `top`; give their sum."""
+    mass = fill(shares, 0.0)
+    for k in range(count):
+        share = exp(load(shares, start + k * LANES) - top)
+        store(shares, start + k * LANES, share)
+        mass += share
+    return mass
+
+
+@inner
+def _add_moments(
+    tiles: Array, t: int, d: int, means: Array, k: int, r: Any, diagonal: bool, sums: Array
+) -> None:
+    """Add tile t's moments about mean k. Slots of `sums` follow the deviations, row by row."""
+    base = d * LANES
+    accumulate(sums, base, r)
+    for i in range(d):
+        deviation = load(tiles, (t * d + i) * LANES) - means[k, i]
+        store(sums, i * LANES, deviation)
+        weighted = r * deviation
+        row = base + (i + 1) * (i + 2) // 2 * SLOT
+        accumulate(sums, row, weighted)
+        for j in range(i if diagonal else 0, i + 1):
+            accumulate(sums, row + (j + 1) * SLOT, weighted * load(sums, j * LANES))
+
+
+@inner
+def _aligned(size: int, like: Array) -> Array:
+    """Uninitialised scratch space that starts on a cache line."""
+    space = np.empty(size + SLOT, like.dtype)
+    return space[(64 - np.int64(space.ctypes.data) % 64) % 64 // space.itemsize :]
+
+
+@kernel
+def sweep(
+    tiles: Array,
+    weights: Array,
+    means: Array,
+    whiteners: Array,
+    shifts: Array,
+    offsets: Array,
+    diagonal: bool,
+    moments: Array,
+    masses: Array,
+    nearest: Array,
+) -> None:
+    """The E-step: add to `moments` (K + 1, d + 1, d + 1), which `Statistics` describes.
+
+    Unless they are empty, `masses` (tiles, K, LANES) receives weight times responsibility, and
+    `nearest` each point's largest weighted log-density under a Gaussian.
+    """
+    count, d = means.shape
+    rows = count + 1 if offsets[count] > -np.inf else count
+    size = d * LANES + (d + 1) * (d + 2) // 2 * SLOT
+    shares, sums = _aligned(_RUN * (rows + 1) * LANES, tiles), _aligned(size, tiles)
+    for i in range(size):
+        sums[i] = 0
+    for first in range(0, len(tiles), _RUN):
+        run = min(_RUN, len(tiles) - first)
+        for t in range(first, first + run):
+            start = (t - first) * (rows + 1) * LANES
+            top = fill(tiles, -3e38)
+            for k in range(count):
+                density = _log_density(tiles, t, d, whiteners, shifts, k, diagonal) + offsets[k]
+                store(shares, start + k * LANES, density)
+                top = maximum(density, top)
+            if len(nearest):
+                store(nearest, t * LANES, top)
+            store(shares, start + count * LANES, fill(tiles, offsets[count]))
+            top = maximum(top, offsets[count])
+            mass = maximum(_normalise(shares, start, rows, top), 1.0)
+            weight = load(weights, t * LANES)
+            moments[count, 1, 0] += total(weight * (top + log(mass)))
+            if rows > count:
+                moments[count, 0, 0] += total(load(shares, start + count * LANES) * weight / mass)
+            store(shares, start + rows * LANES, weight / mass)
+        for k in range(count):
+            for t in range(first, first + run):
+                start = (t - first) * (rows + 1) * LANES
+                r = load(shares, start + k * LANES) * load(shares, start + rows * LANES)
+                if len(masses):
+                    store(masses, (t * count + k) * LANES, r)
+                _add_moments(tiles, t, d, means, k, r, diagonal, sums)
+            slot = d * LANES
+            for i in range(d + 1):
+                for j in range(i + 1):
+                    if not diagonal or j == 0 or j == i:
+                        moments[k, i, j] += drain(sums, slot)
+                    slot += SLOT
+
+
+@kernel
+def draw(masses: Array, rates: Array, seed: int, drawn: Array) -> int:
+    """Sample points for each component k, `rates[k]` of them per unit of mass.
+
+    Fills `drawn` with (component, point) pairs and returns how many there are. The gap between
+    draws is never under the rate, so that a point of weight one is not drawn twice.
+    """
+    state, count = np.uint64(seed), 0
+    for k in range(len(rates)):
+        rate, left, started = rates[k], 0.0, False
+        for t in range(len(masses)):
+            mass = rate * total(load(masses, (t * len(rates) + k) * LANES))
+            if started and mass < left:
+                left -= mass
+                continue
+            for lane in range(LANES):
+                left -= rate * masses[t, k, lane]
+                while left < 0 and count < len(drawn):
+                    state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+                    u = ((state >> np.uint64(11)) + 0.5) / 2.0**53
+                    if started:
+                        drawn[count, 0], drawn[count, 1] = k, t * LANES + lane
+                        count += 1
+                    # The first gap has the distribution of what is left of a gap under way.
+                    floor = min(rate, 1.0)
+                    if started:
+                        left += floor - (1 - floor) * math.log(u)
+                    elif u < floor:
+                        left += u
+                    else:
+                        left += floor - (1 - floor) * math.log((1 - u) / (1 - floor))
+                    started = True
+    return count
+
+
+@kernel
+def classify(
+    tiles: Array,
+    whiteners: Array,
+    shifts: Array,
+    offsets: Array,
+    diagonal: bool,
+    labels: Array,
+    densities: Array,
+    probabilities: Array,
+) -> None:
+    """Fill `labels` (K for noise) and, unless empty, log-`densities` and (n, K) `probabilities`."""
+    count, d = shifts.shape
+    shares = _aligned((count + 1) * LANES, tiles)
+    last = count * LANES
+    for t in range(len(tiles)):
+        first = t * LANES
+        used = min(LANES, len(labels) - first)
+        top, best = fill(tiles, -np.inf), fill(tiles, 0.0)
+        for k in range(count):
+            density = _log_density(tiles, t, d, whiteners, shifts, k, diagonal) + offsets[k]
+            store(shares, k * LANES, density)
+            best = if_greater(density, top, k, best)
+            top = maximum(density, top)
+        store(shares, last, if_greater(offsets[count], top, count, best))
+        for lane in range(used):
+            labels[np.uint64(first + lane)] = shares[np.uint64(last + lane)]
+        if len(densities) == 0 and len(probabilities) == 0:
+            continue
+        mass = _normalise(shares, 0, count, top)
+        if len(densities):
+            peak = maximum(top, offsets[count])
+            store(shares, last, peak + log(mass * exp(top - peak) + exp(offsets[count] - peak)))
+            for lane in range(used):
+                densities[np.uint64(first + lane)] = shares[np.uint64(last + lane)]
+        if len(probabilities):
+            store(shares, last, 1.0 / mass)
+            for lane in range(used):
+                factor = shares[np.uint64(last + lane)]
+                for k in range(count):
+                    share = shares[np.uint64(k * LANES + lane)]
+                    probabilities[np.uint64(first + lane), k] = share * factor
