@@ -128,13 +128,29 @@ def _header(
     while top and holds_data(rows[top - 1]):  # Rows whose numbers are all left blank.
         top -= 1
     names = _fit_names(rows[top - 1], rows[top:], separator, width) if top else None
-    if names and any(names[at] and not is_value(names[at]) for at in numeric):
+    if names and _are_names(names, numeric):
         _check_single_header(rows[:top], width)
+        _check_units(rows[top : top + 1])
         return names, top
     if options.header or _is_numbered_header(rows[start:], numeric):
         names = _fit_names(rows[start], rows[start + 1 :], separator, width)
         return (names, start + 1) if names else (None, start)
     return None, start
+
+
+def _are_names(cells: list[str], numeric: list[int]) -> bool:
+    """Words above the numbers, other than a title that a spreadsheet has padded with blanks."""
+    is_title = numeric != [0] and not any(cells[1:])
+    return not is_title and any(cells[at] and not is_value(cells[at]) for at in numeric)
+
+
+def _check_units(below: list[_Row]) -> None:
+    """A dash marks a missing value, but just below the names it also means "no unit"."""
+    if below and set(below[0].cells) - {""} == {"-"}:
+        raise InputError(
+            f"line {below[0].line} holds only dashes; remove it if it is a row of units, "
+            "or write NA if it is a point with missing values"
+        )
 
 
 def _has_value(row: _Row) -> bool:
