@@ -53,7 +53,9 @@ def mst_entropy(sample: Array) -> float:
     excess = math.log(powers.sum()) - (1 - short) * math.log(n - 1) - log_beta
     renyi = excess / short  # 3.31
     # d(excess)/dα, from which the quotient rule gives the slope of the Rényi entropy.
-    change = -d * float(powers @ np.log(lengths) / powers.sum()) - math.log(n - 1) + log_beta / short
+    change = (
+        -d * float(powers @ np.log(lengths) / powers.sum()) - math.log(n - 1) + log_beta / short
+    )
     slope = (change + renyi) / short
     return renyi + slope * short
 

@@ -9,17 +9,26 @@ import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
+from ebem_dist.growth.grouping import group
 from ebem_dist.growth.loop import Growth, Stage, State
 from ebem_dist.growth.outcome import Outcome, Step, history
 from ebem_dist.growth.plan import Plan
 from ebem_dist.growth.problem import Problem
 from ebem_dist.growth.selection import useful_columns
+from ebem_dist.growth.valleys import confirmed_valleys
 from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.data import Data, Points
 from ebem_dist.mixture.em import em, em_in_few_passes
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.model import Model
-from ebem_dist.mixture.summary import Summary, collapse, sample_size, summarise, thin, usable_weights
+from ebem_dist.mixture.summary import (
+    Summary,
+    collapse,
+    sample_size,
+    summarise,
+    thin,
+    usable_weights,
+)
 
 MAX_PASSES = 6
 """For one run of EM on all the data."""
@@ -56,14 +65,18 @@ def fit(
     threads: int = 1,
     observe: Callable[[Step], None] | None = None,
     summary: Summary | None = None,
+    problem: Problem | None = None,
 ) -> Outcome:
-    """Fit a mixture. `observe` sees each accepted step."""
+    """Fit a mixture. `observe` sees each accepted step.
+
+    A `problem` made from more data lets several fits share their columns and resolution.
+    """
     summary = summary or source.summary(plan.seed)
     if not summary.size:
         raise InputError("There is nothing to fit: every row is missing a value or has no weight.")
     if plan.start is not None and plan.n_components == len(plan.start):
         return _classical(source, summary, plan, plan.start)
-    return _Fitting(source, summary, plan, threads, observe).run()
+    return _Fitting(source, summary, plan, threads, observe).run(problem)
 
 
 def _classical(source: Source, summary: Summary, plan: Plan, start: Mixture) -> Outcome:
@@ -80,10 +93,27 @@ def _classical(source: Source, summary: Summary, plan: Plan, start: Mixture) -> 
         "the start was given",
         plan.covariance_type.replace("auto", "full"),
         likelihood,
+        _valleys(summary, problem, mixture, np.random.default_rng(plan.seed)),
         found.iterations,
         found.converged,
         data.passes,
     )
+
+
+def _valleys(
+    summary: Summary, problem: Problem, mixture: Mixture, rng: np.random.Generator
+) -> Array:
+    size = min(max(8192, 1000 * len(mixture)), 1 << 17)
+    rows, weights = thin(summary.rows, summary.weights, size, rng)
+    counts = weights * (min(problem.observations(weights), size) / weights.sum())
+    rows, blur = problem.transform.frame.apply(rows), np.sqrt(problem.family.blur)
+    if blur.any():
+        # Each observation gets its own noise, or the lattice itself would show as valleys.
+        if len(rows) < counts.sum() / 2:
+            rows = np.repeat(rows, np.rint(counts).astype(np.intp), axis=0)
+            counts = np.ones(len(rows))
+        rows = rows + blur * rng.standard_normal(rows.shape)
+    return confirmed_valleys(problem.transform.standardise(mixture), rows, counts)
 
 
 @dataclass
@@ -99,15 +129,15 @@ class _Fitting:
         self._whole = len(summary.rows) == summary.size
         self._rng = np.random.default_rng(self.plan.seed)
         d = summary.rows.shape[1]
-        self._first = (1 << 13) if self.plan.pixels else max(1 << 15, 10 * d * d)
-        if self._whole and summary.size <= 4 * self._first:
+        self._first = (1 << 13) if self.plan.pixels else max(1 << 14, 10 * d * d)
+        if self._whole and summary.size <= 8 * self._first:
             rows, weights = collapse(summary.rows, summary.weights)
             if weights.mean() < 1:
                 weights = weights / weights.mean()
             self.summary = Summary(len(rows), weights.sum(), summary.extremes, rows, weights)
 
-    def run(self) -> Outcome:
-        problem, gains = Problem.of(self.summary, self.plan), np.empty(0)
+    def run(self, problem: Problem | None) -> Outcome:
+        problem, gains = problem or Problem.of(self.summary, self.plan), np.empty(0)
         samples = self._samples()
         if self.plan.select_features:
             problem, gains = self._select(problem, samples[0])
@@ -122,7 +152,8 @@ class _Fitting:
         if self._whole and not self.plan.pixels:
             tol, plan = self.plan.tol / 100, self.plan
             polished = em(stages[-1].data, state.fit.mixture, problem.family, tol, plan.max_iter)
-            state = state._replace(fit=polished)
+            cost = problem.rule.cost(*polished[:2], problem.family, stages[-1].observations)
+            state = state._replace(fit=polished) if cost[0] <= state.cost[0] else state
         steps = history(state, problem.transform)
         return Outcome(
             Model(steps[-1].mixture, problem.transform.frame.columns),
@@ -130,6 +161,7 @@ class _Fitting:
             reason,
             name,
             steps[-1].log_likelihood,
+            _valleys(self.summary, problem, steps[-1].mixture, self._rng),
             state.fit.iterations,
             state.fit.converged,
             passes,
@@ -140,17 +172,23 @@ class _Fitting:
         """Ever larger samples. A thinned one is weighed so that a draw counts about once."""
         rows, weights = self.summary.rows, self.summary.weights
         samples = [(rows, weights if self._whole else weights / weights.min())]
-        if len(rows) > 2 * self._first:
-            rows, weights = thin(rows, weights, self._first, self._rng)
-            samples.insert(0, collapse(rows, np.rint(weights * (self._first / weights.sum()))))
+        for size in (8 * self._first, self._first):
+            if len(rows) > 2 * size and (size == self._first or self._is_cheap(size)):
+                rows, weights = thin(rows, weights, size, self._rng)
+                counts = np.rint(weights * (size / weights.sum()))
+                samples.insert(0, collapse(rows, counts) if size == self._first else (rows, counts))
         return samples
+
+    def _is_cheap(self, size: int) -> bool:
+        """Whether EM on so many rows is quick enough for moves that promise nothing."""
+        return size <= 2 * self._first or size * self.summary.rows.shape[1] <= 1 << 19
 
     def _stage(self, problem: Problem, rows: Array, weights: Array) -> Stage:
         plan = self.plan
         data = Points(rows, weights, problem.transform.frame, self.threads)
         tol = plan.tol * (10 if plan.pixels else 1)
         converge = partial(em, data, family=problem.family, tol=tol, max_iter=plan.max_iter)
-        explores = len(rows) <= 2 * self._first
+        explores = self._is_cheap(len(rows))
         return Stage(data, converge, max(problem.observations(weights), 2), explores)
 
     def _final_stage(self, problem: Problem, sample: Stage) -> Stage:
@@ -163,7 +201,9 @@ class _Fitting:
         share = len(self.summary.rows) / self.summary.size
         return Stage(data, converge, sample.observations / share, explores=False)
 
-    def _begin(self, problem: Problem, sample: tuple[Array, Array]) -> tuple[str, Problem, State, str]:
+    def _begin(
+        self, problem: Problem, sample: tuple[Array, Array]
+    ) -> tuple[str, Problem, State, str]:
         """Growth on the first sample, under each covariance type that is in question."""
         stage = self._stage(problem, *sample)
         name = self.plan.covariance_type.replace("auto", "full")
@@ -180,7 +220,9 @@ class _Fitting:
     def _grow(self, problem: Problem, stage: Stage, parent: State | None) -> tuple[State, str]:
         plan, transform = self.plan, problem.transform
         allowed = plan.n_components is None and problem.rule.reconsiders
-        noise = problem.noise_log_density if plan.noise or (plan.noise is None and allowed) else None
+        noise = (
+            problem.noise_log_density if plan.noise or (plan.noise is None and allowed) else None
+        )
         if parent is not None:
             start = parent.fit.mixture
         elif plan.start is not None:
@@ -209,13 +251,21 @@ class _Fitting:
         """Fit, drop the columns that add nothing, and fit again until none is dropped."""
         quiet = replace(self, observe=None)
         gains = np.zeros(self.summary.rows.shape[1])
+        shapes = np.array([self._shape_gain(column, sample[1]) for column in sample[0].T])
         while True:
             _, shaped, state, _ = quiet._begin(problem, sample)
             frame, stage = problem.transform.frame, self._stage(shaped, *sample)
             rows, mixture = frame.apply(sample[0]), state.fit.mixture
             kept, gains[frame.columns] = useful_columns(
-                rows, sample[1], mixture, shaped.family, stage.observations
+                rows, sample[1], mixture, shaped.family, stage.observations, shapes[frame.columns]
             )
             if len(kept) == len(frame.columns):
                 return problem, gains
             problem = Problem.of(self.summary, self.plan, frame.columns[kept])
+
+    def _shape_gain(self, column: Array, weights: Array) -> float:
+        """What a mixture gains over one Gaussian on this column, if it finds one cluster."""
+        plan = Plan(max_components=8, noise=False, seed=self.plan.seed)
+        alone = fit(Rows(column[:, None], weights), plan)
+        gain = alone.log_likelihood - alone.history[0].log_likelihood
+        return gain if group(alone.model, alone.valleys).model.classes == 1 else 0.0

@@ -1,63 +1,86 @@
 """Components into clusters: those with no valley of density between them belong together."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.model import Model
 
-VALLEY = 0.75
-"""Clusters are apart if the density between them falls under this share of the lower peak."""
-DISSOLVED = -1
-"""The class of a component that underlies several clusters; its points go to the others."""
+VALLEY = 0.12
+"""Nats of confirmed depth that keep two clusters apart."""
+_RIDGE = 0.4
+"""Nats by which the height of one cluster's ridge may vary."""
 
 
-def group(model: Model, count: int | None = None) -> Array:
-    """Each component's class, numbered in the components' order; `count` classes if given."""
+class Grouping(NamedTuple):
+    classes: Array
+    """Each component's class, from 0."""
+    model: Model
+    """Predicts the classes. A component that underlies several has a copy in each."""
+
+    @classmethod
+    def of(cls, model: Model, classes: Array) -> "Grouping":
+        return cls(classes, Model(model.mixture, model.columns, classes))
+
+
+def group(model: Model, valleys: Array, count: int | None = None) -> Grouping:
+    """Classes numbered in the components' order; `count` of them if it is given."""
     mixture = model.reduced.with_noise(0.0, 0.0)
-    peaks, saddles = _landscape(mixture)
-    solid = _solid(mixture, peaks, count or 1)
-    owners = np.full(len(mixture), DISSOLVED)
-    owners[solid] = _join(peaks[solid], saddles[np.ix_(solid, solid)], count)
-    _, first, inverse = np.unique(owners[solid], return_index=True, return_inverse=True)
-    owners[solid] = np.argsort(np.argsort(first))[inverse]
-    return owners
+    leaders = _join(Model.of(mixture).log_densities(mixture.means), valleys, count)
+    _, first, inverse = np.unique(leaders, return_index=True, return_inverse=True)
+    classes = np.argsort(np.argsort(first))[inverse]
+    return _shared(model, classes, np.unique(leaders))
 
 
-def _landscape(mixture: Mixture) -> tuple[Array, Array]:
-    """The log-density at each mean, and its least on the line between each two."""
-    density, means = Model.of(mixture).log_densities, mixture.means
-    along = np.linspace(0, 1, 25)[:, None, None]
-    saddles = np.full((len(mixture), len(mixture)), -np.inf)
-    for k in range(1, len(mixture)):
-        line = means[k] + along * (means[:k] - means[k])
-        lowest = density(line.reshape(-1, mixture.dimension)).reshape(len(along), k).min(axis=0)
-        saddles[k, :k] = saddles[:k, k] = lowest
-    return density(means), saddles
+def _join(peaks: Array, valleys: Array, count: int | None) -> Array:
+    """Each component's leader, the highest of its cluster.
 
-
-def _solid(mixture: Mixture, peaks: Array, least: int) -> Array:
-    """The components that are not a faint background to several others."""
-    whiteners, shifts, offsets = mixture.factors[:3]
-    squares = 2 * ((whiteners @ mixture.means.T + shifts[:, :, None]) ** 2).sum(axis=1)
-    covered = (squares < mixture.dimension + 3) & (offsets[None, :-1] > offsets[:-1, None] + 2)
-    solid = np.flatnonzero(covered.sum(axis=1) < 2)
-    return solid if len(solid) >= least else np.arange(len(mixture))
-
-
-def _join(peaks: Array, saddles: Array, count: int | None) -> Array:
-    """Join clusters across their shallowest valley, the lowest peak over its highest saddle."""
-    owners, peaks, saddles = np.arange(len(peaks)), peaks.copy(), saddles.copy()
+    A cluster drains over its highest saddle into one with a higher peak, shallowest first. Its
+    depth is that of the way over the ridge, or of the straight line if that is less.
+    """
+    everyone = np.arange(len(peaks))
+    leaders, saddles = everyone.copy(), np.minimum(peaks, peaks[:, None]) - valleys
+    crossings = valleys.copy()
+    np.fill_diagonal(saddles, -np.inf)
     for _ in range(len(peaks) - (count or 1)):
-        # A cluster can only drain over its highest saddle, and only into a higher peak.
         outlets = saddles.argmax(axis=1)
-        depths = peaks - saddles.max(axis=1)
-        depths[(peaks > peaks[outlets]) | (owners != np.arange(len(peaks)))] = np.inf
+        ridge = np.maximum(peaks - saddles.max(axis=1) - _RIDGE, crossings[everyone, outlets])
+        depths = np.minimum(ridge, valleys[everyone, outlets])
+        depths[(peaks > peaks[outlets]) | (leaders != everyone)] = np.inf
         low = int(depths.argmin())
-        if count is None and depths[low] > -np.log(VALLEY):
+        if count is None and depths[low] > VALLEY:
             break
         high = outlets[low]
-        owners[owners == low] = high
-        saddles[high] = saddles[:, high] = np.maximum(saddles[high], saddles[low])
+        leaders[leaders == low] = high
+        higher = saddles[low] > saddles[high]
+        for table in (saddles, crossings):
+            table[high] = table[:, high] = np.where(higher, table[low], table[high])
         saddles[low] = saddles[:, low] = saddles[high, high] = -np.inf
-    return owners
+    return leaders
+
+
+def _shared(model: Model, classes: Array, leaders: Array) -> Grouping:
+    """Share out each component that lies under the peaks of several other classes."""
+    reduced = model.reduced
+    squares = reduced.separations[:, leaders]
+    heights = Model.of(reduced).log_densities(reduced.means[leaders])
+    under = (squares < reduced.dimension + 3) & (heights > reduced.factors.offsets[:-1, None] + 0.5)
+    shared = under.sum(axis=1) > 1
+    if not shared.any():
+        return Grouping.of(model, classes)
+    under[leaders, np.arange(len(leaders))] = True
+    arrays = (reduced.weights, reduced.means, reduced.covariances, classes)
+    parts = [tuple(array[~shared] for array in arrays)]
+    for k in np.flatnonzero(shared):
+        means, shares = reduced.means[leaders[under[k]]], np.exp(-squares[k, under[k]] / 4)
+        # The copies are narrower along the directions in which the peaks are spread.
+        spread, own = np.atleast_2d(np.cov(means.T, bias=True)), reduced.covariances[k]
+        covariance = own @ np.linalg.solve(own + 4 * spread, own)
+        weights = reduced.weights[k] * shares / shares.sum()
+        copies = np.tile(covariance, (len(means), 1, 1))
+        parts.append((weights, means, copies, classes[leaders[under[k]]]))
+    weights, means, covariances, owners = map(np.concatenate, zip(*parts, strict=True))
+    mixture = Mixture(weights, means, covariances, reduced.noise, reduced.noise_log_density)
+    return Grouping(classes, Model(mixture, model.columns, owners))

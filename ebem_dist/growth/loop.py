@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.growth import moves
+from ebem_dist.growth import moves, starts
 from ebem_dist.growth.moves import Move
 from ebem_dist.growth.plan import Plan
 from ebem_dist.growth.splits import SPLITS
@@ -18,9 +18,12 @@ from ebem_dist.mixture.data import Data
 from ebem_dist.mixture.em import Fit, em
 from ebem_dist.mixture.family import Family
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.summary import thin
 
 PATIENCE = 2
 """Moves in a row that may fail to pay before growth turns back."""
+UNEXPLAINED = 0.015
+"""The Gaussianity, in nats, above which a search that has ended is tried from new seeds."""
 _FRESH = 3
 """Untried components whose splits are tried at each step."""
 
@@ -68,20 +71,52 @@ class Growth:
             # Look first: a cluster that the sample missed would drag EM astray.
             fit = Fit(start, self._look(start).log_likelihood)
         best = self._state("more data" if parent else "start", fit, parent)
+        best, reason = self._search(best)
+        if self.stage.explores and self.rule.reconsiders and (fresh := self._reseed(best)):
+            best, reason = self._search(fresh)
+        if not best.fit.iterations:
+            best = best._replace(fit=self.stage.converge(best.fit.mixture))
+        return best, reason
+
+    def _search(self, best: State) -> tuple[State, str]:
+        """Grow and shrink in turn until neither helps."""
         while True:
             before = best
             best, frontier, reason = self._grow(best)
             if not (self.stage.explores and self.rule.reconsiders):
-                break
+                return best, reason
             turned = best
             best = self._shrink(frontier, best)
             if best is turned and frontier is not best:
                 best = self._shrink(best, best)
-            if best is turned or not self._improves(best.cost, before.cost, 1e-3):
+            if best is turned or not self._improves(best.cost, before.cost, 1e-4):
+                return best, reason
+
+    def _reseed(self, best: State) -> State | None:
+        """A better state from round components, if the gaps say that much is unexplained.
+
+        Splits alone turn a regular grid of clusters into stripes, which no single move undoes.
+        """
+        mixture, n = best.fit.mixture, self.stage.observations
+        unexplained = float(mixture.weights @ best.gaps)
+        if unexplained < max(UNEXPLAINED, 1 / math.sqrt(n)) or len(mixture) < 4:
+            return None
+        rows, weights = thin(*self._look(mixture).pooled(), 1 << 14, self.rng)
+        found = None
+        for count in sorted({min(len(mixture) * times, self.cap) for times in (1, 2, 4)}):
+            if count * 5 * self.family.component_parameters > len(rows):
                 break
-        if not best.fit.iterations:
-            best = best._replace(fit=self.stage.converge(best.fit.mixture))
-        return best, reason
+            fit = self._settle(starts.compact(rows, weights, count, self.family, self.rng))
+            # Spare components will go, so half of what they cost is forgiven here.
+            spare = (
+                self._cost(fit._replace(log_likelihood=best.fit.log_likelihood))[1] - best.cost[1]
+            )
+            if self._cost(fit)[1] - max(spare, 0) / 2 < best.cost[1]:
+                state = self._state("reseed", fit, best)
+                state = self._shrink(state, state)
+                if self._improves(state.cost, best.cost):
+                    found = best = state
+        return found
 
     def _grow(self, best: State) -> tuple[State, State, str]:
         """Add components while it pays, and a little beyond: the best and the last state."""
@@ -113,7 +148,8 @@ class Growth:
             if self.plan.noise is not True or move.mixture.noise
         ]:
             trials.sort(key=lambda trial: trial[0])
-            settled = [(self._settle(fit.mixture), move.name) for _, fit, move in trials[:2]]
+            finalists = trials[: 1 if trials[0][0] < current.cost else 2]
+            settled = [(self._settle(fit.mixture), move.name) for _, fit, move in finalists]
             fit, name = min(settled, key=lambda pair: self._cost(pair[0]))
             if self._improves(self._cost(fit), best.cost) and len(fit.mixture) <= self.cap:
                 current = best = self._state(name, fit, current)
@@ -161,7 +197,9 @@ class Growth:
             weights = halves.weights * mixture.weights[k]
             pair = Mixture(weights, halves.means, halves.covariances)
             tested = (gain or 0) > max(own * math.log(size) / (2 * size), self.plan.min_gain)
-            options.append(Move("split", mixture.replace(mixture.without(k), pair), gains[k], tested))
+            options.append(
+                Move("split", mixture.replace(mixture.without(k), pair), gains[k], tested)
+            )
         return options
 
     def _settle(self, mixture: Mixture) -> Fit:

@@ -97,9 +97,7 @@ def noise_on(view: View, log_density: float) -> Iterator[Move]:
 
 def addition(view: View, ratio: float, least: int) -> Iterator[Move]:
     """Pavlov's step: a component for the points whose density is under the largest over R."""
-    sizes = np.array([len(sample) for sample in view.samples])
-    rows = np.concatenate(view.samples)
-    weights = np.repeat(view.mixture.weights / np.maximum(sizes, 1), sizes)
+    rows, weights = view.pooled()
     densities = Model.of(view.mixture).log_densities(rows)
     weights = weights * (densities < densities.max(initial=-np.inf) - math.log(ratio))
     if least <= weights.sum() * view.total < view.total:
@@ -109,8 +107,7 @@ def addition(view: View, ratio: float, least: int) -> Iterator[Move]:
 
 def overlaps(mixture: Mixture) -> tuple[Array, Array]:
     """Pairs (i, j) of neighbouring components, and their Bhattacharyya distances."""
-    whiteners, shifts = mixture.factors[:2]
-    apart = ((whiteners @ mixture.means.T + shifts[:, :, None]) ** 2).sum(axis=1)
+    apart = mixture.separations
     apart = np.minimum(apart, apart.T)
     np.fill_diagonal(apart, np.inf)
     near = np.argsort(apart, axis=1)[:, : min(4, len(mixture) - 1)]

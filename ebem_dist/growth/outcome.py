@@ -24,7 +24,7 @@ class Step(NamedTuple):
     @classmethod
     def of(cls, state: State, transform: Transform) -> "Step":
         mixture = transform.restore(state.fit.mixture)
-        order = _canonical(mixture)
+        order = canonical(mixture)
         likelihood = state.fit.log_likelihood - transform.log_volume
         return cls(state.move, likelihood, state.gaps[order], mixture.replace(order))
 
@@ -33,7 +33,7 @@ class Step(NamedTuple):
         return float(self.mixture.weights @ self.gaps)
 
 
-def _canonical(mixture: Mixture) -> Array:
+def canonical(mixture: Mixture) -> Array:
     """Low to high, and so dark to light. Unequal weights keep pure colours from tying."""
     d = mixture.dimension
     return np.argsort(mixture.means @ (_LUMA if d == 3 else 0.9 ** np.arange(d)), kind="stable")
@@ -46,6 +46,8 @@ class Outcome:
     reason: str
     covariance_type: str
     log_likelihood: float
+    valleys: Array
+    """(K, K) depths of the valleys between components, from which they are grouped."""
     iterations: int = 0
     converged: bool = True
     passes: int = 0

@@ -97,5 +97,5 @@ def _rule(plan: Plan, transform: Transform) -> Rule:
         return Gaussianity(plan.threshold or RATIO_THRESHOLD, log_volume=transform.log_volume)
     if plan.stop == "gap":
         threshold = plan.threshold or GAP_THRESHOLD
-        return Gaussianity(threshold, PLAINLY_NOT_GAUSSIAN * threshold)
+        return Gaussianity(threshold, PLAINLY_NOT_GAUSSIAN * max(threshold, GAP_THRESHOLD))
     return Length(plan.stop, plan.penalty, plan.min_gain)

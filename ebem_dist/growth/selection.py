@@ -16,11 +16,17 @@ from ebem_dist.mixture.gaussians import Mixture
 
 
 def useful_columns(
-    rows: Array, weights: Array, mixture: Mixture, family: Family, observations: float
+    rows: Array,
+    weights: Array,
+    mixture: Mixture,
+    family: Family,
+    observations: float,
+    allowances: Array,
 ) -> tuple[Array, Array]:
     """The columns to keep, and each column's net gain in nats per point.
 
-    Columns go a few at a time, since two may each look useless beside the other.
+    A column's allowance is what a mixture gains on it alone without finding a valley: shape,
+    not clusters. Columns go a few at a time, since two may each look useless beside the other.
     """
     whole = Family(COVARIANCES["full"], family.blur, family.floor).gaussians(rows, weights[None])
     mixture = mixture.with_noise(0.0, 0.0)
@@ -42,6 +48,7 @@ def useful_columns(
     while len(mixture) > 1:
         together = saving(kept)
         gains[kept] = [together - saving(kept[kept != column]) for column in kept]
+        gains[kept] -= allowances[kept]
         useless = [column for column in kept[np.argsort(gains[kept])] if gains[column] <= 0]
         if not useless or len(kept) == 1:
             break

@@ -78,6 +78,7 @@ def _starts(sample: Array, whole: Mixture, family: Family) -> list[Mixture]:
     covariances = whole.covariances * np.array([0.4, 1.6])[:, None, None]
     starts = [Mixture(np.full(2, 0.5), np.repeat(whole.means, 2, axis=0), covariances)]
     look = sample[:: len(sample) // 2048 + 1] - whole.means
+    starts.append(_core(look, whole))
     directions = _directions(look, whole)
     projections = directions @ look.T
     scores, cuts = np.empty((2, len(directions)))
@@ -92,6 +93,20 @@ def _starts(sample: Array, whole: Mixture, family: Family) -> list[Mixture]:
         if len(sides) == 3:
             break
     return starts
+
+
+def _core(centred: Array, whole: Mixture) -> Mixture:
+    """The whole, and a narrow component where points are most crowded for their place."""
+    white = (centred[:: len(centred) // 512 + 1] @ whole.factors.whiteners[0].T).astype(np.float32)
+    norms, d = np.einsum("ij,ij->i", white, white), whole.dimension
+    width = 0.04 * d
+    crowd = np.exp((2 * white[:48] @ white.T - norms[:48, None] - norms) / width).sum(axis=1) - 1
+    expected = len(white) * (width / (1 + width)) ** (d / 2) * np.exp(-norms[:48] / (1 + width))
+    centre = centred[
+        (np.sqrt(crowd + 1) - np.sqrt(expected + 1)).argmax() * (len(centred) // 512 + 1)
+    ]
+    means = whole.means + np.array([centre, 0 * centre])
+    return Mixture(np.array([0.1, 0.9]), means, whole.covariances * [[[width]], [[1.0]]])
 
 
 def _directions(centred: Array, whole: Mixture) -> Array:

@@ -34,19 +34,29 @@ class Rule(ABC):
         return view.ranking
 
 
+_FEWEST = 200
+"""MMDL and MML charge no component as if it had fewer points than this.
+
+They make small components so cheap that a thorough search finds some in any Gaussian.
+"""
+_TOLL_FROM = 10_000
+"""The number of points from which the least gain matters beside the criterion."""
+
+
 def _mdl(counts: Array, family: Family, n: float) -> float:
     return family.parameters(len(counts)) * math.log(n)  # 3.43
 
 
 def _mmdl(counts: Array, family: Family, n: float) -> float:
-    saving = family.component_parameters * float(np.log(counts / n).sum())
+    saving = family.component_parameters * float(
+        np.log(np.clip(counts, min(_FEWEST, n), n) / n).sum()
+    )
     return _mdl(counts, family, n) + saving  # 3.47
 
 
 def _mml(counts: Array, family: Family, n: float) -> float:
     own = family.component_parameters
-    # No parameter is stated in fewer than zero nats, however few points stand behind it.
-    sharpness = own * float(np.log(np.maximum(counts / 12, 1)).sum())
+    sharpness = own * float(np.log(np.maximum(counts, _FEWEST) / 12).sum())
     return sharpness + len(counts) * (math.log(max(n / 12, 1)) + own + 1)  # 3.53
 
 
@@ -58,17 +68,24 @@ CRITERIA: dict[str, Callable[[Array, Family, float], float]] = {
 """Twice the nats that the parameters take."""
 
 
-def _optimism(counts: Array, family: Family) -> tuple[int, float]:
-    """How many components have too few points, and the rest's small-sample excess in nats.
+def _optimism(mixture: Mixture, family: Family, n: float) -> tuple[int, float]:
+    """How many components have too few points, and the small-sample excess in nats.
 
     The excess is that of the corrected AIC over the plain one.
     """
+    counts, d = mixture.weights * n, mixture.dimension
     if family.covariance.tied:
-        return int((counts < 1).sum()), 0.0
-    needed = 3 if family.covariance.diagonal else len(family.blur) + 2
-    spare = counts - needed
-    excess = family.component_parameters * needed / np.maximum(spare, 0.5)
-    return int((spare < 0.5).sum()), float(excess.sum())
+        own = family.parameters(len(counts))
+        return int((counts < 2).sum()), own * (d + 2) / max(n - len(counts) - d - 2, 0.5)
+    needed = 3 if family.covariance.diagonal else d + 2
+    starved = counts < needed + 0.5
+    if mixture.factors.needs_float64 and n > 60:
+        # A few points in one plane have a boundless likelihood, and are no cluster.
+        across = 0.5 / np.einsum("kii->ki", mixture.factors.whiteners) ** 2
+        least = np.maximum(1e-9 * np.einsum("kii->ki", mixture.covariances), 1e-13)
+        starved |= (across < least).any(axis=1) & (counts < 50)
+    excess = family.component_parameters * needed / np.maximum(counts - needed, 0.5)
+    return int(starved.sum()), float(excess.sum())
 
 
 @dataclass(frozen=True)
@@ -82,13 +99,16 @@ class Length(Rule):
 
     def cost(self, mixture: Mixture, log_likelihood: float, family: Family, n: float) -> Cost:
         counts = mixture.weights * n
-        starved, excess = _optimism(counts, family)
+        starved, excess = _optimism(mixture, family, n)
         length = CRITERIA[self.criterion](counts, family, n) + 2 * math.log(n) * bool(mixture.noise)
         # Halving a component adds its weight to this entropy, and so pays `least_gain` per point.
         bits = -float(mixture.weights @ np.log2(mixture.weights))
-        penalty = (self.factor * length + excess) / n + self.least_gain * bits
-        faults = starved * (len(mixture) > 1) + (mixture.noise > 0.5)
-        return faults, penalty - log_likelihood
+        penalty = (self.factor * length + excess) / n + self.least_gain * bits * n / (
+            n + _TOLL_FROM
+        )
+        # Noise is what lies thinly between the clusters. A box-shaped cluster is not noise.
+        dense = mixture.factors.offsets[-1] > log_likelihood - 1.5
+        return starved * (len(mixture) > 1) + int(dense), penalty - log_likelihood
 
 
 @dataclass(frozen=True)
@@ -97,7 +117,7 @@ class Given(Rule):
     reason = "the number of components was given"
 
     def cost(self, mixture: Mixture, log_likelihood: float, family: Family, n: float) -> Cost:
-        starved, excess = _optimism(mixture.weights * n, family)
+        starved, excess = _optimism(mixture, family, n)
         missed = abs(len(mixture) - self.count) + starved / (len(mixture) + 1)
         return missed, excess / n - log_likelihood
 
@@ -132,5 +152,6 @@ class Gaussianity(Rule):
         return float(view.mixture.weights @ gaps)
 
     def _outliers(self, view: View) -> list[int]:
-        plain = (view.gaps > self.outlier) & (view.mixture.weights > 0.01)
+        doubt = 2 / np.sqrt([len(sample) + 1 for sample in view.samples])
+        plain = (view.gaps > self.outlier + doubt) & (view.mixture.weights > 0.01)
         return [k for k in view.ranking if plain[k]]

@@ -94,3 +94,9 @@ class View:
             & (abs(new.entropies - old.entropies[match]) < 0.05)
         )
         return {k: self._findings[match[k]] for k in np.flatnonzero(same).tolist()}
+
+    def pooled(self) -> tuple[Array, Array]:
+        """All samples together, weighted to stand for the data outside the noise."""
+        sizes = np.array([len(sample) for sample in self.samples])
+        weights = np.repeat(self.mixture.weights / np.maximum(sizes, 1), sizes)
+        return np.concatenate(self.samples), weights

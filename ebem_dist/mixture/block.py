@@ -132,7 +132,10 @@ def inspect(block: Block, index: int, query: Query, rates: Array, seed: int) -> 
     seeds = np.random.SeedSequence([seed, index]).generate_state(len(starts), np.uint64) >> 1
     drawn = [np.empty((0, 2), np.intp)]
     for start, stream in zip(starts, seeds.tolist(), strict=True):
-        tiles, span = block.tiles[start : start + step], slice(start * LANES, (start + step) * LANES)
+        tiles, span = (
+            block.tiles[start : start + step],
+            slice(start * LANES, (start + step) * LANES),
+        )
         part, before = masses[: len(tiles)], statistics[:-1, 0, 0].copy()
         kernels.sweep(tiles, block.weights[span], *query, statistics, part, nearest[span])
         expected = rates @ (statistics[:-1, 0, 0] - before)

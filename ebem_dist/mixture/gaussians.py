@@ -54,6 +54,13 @@ class Mixture:
         result: Array = np.log(self.weights) - self.factors.offsets[:-1] + self.dimension / 2
         return result
 
+    @property
+    def separations(self) -> Array:
+        """(K, K): the squared Mahalanobis distance, under component i, of mean j."""
+        apart = self.means.T - self.means[:, :, None]
+        result: Array = 2 * ((self.factors.whiteners @ apart) ** 2).sum(axis=1)
+        return result
+
     def replace(self, keep: Array, new: "Mixture | None" = None) -> "Mixture":
         """The components `keep`, then those of `new`, with the weights scaled to sum to one."""
         parts = [self.weights[keep], self.means[keep], self.covariances[keep]]

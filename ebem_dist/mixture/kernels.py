@@ -200,6 +200,16 @@ def draw(masses: Array, rates: Array, seed: int, drawn: Array) -> int:
     return count
 
 
+@inner
+def _likeliest(shares: Array, start: int, count: int) -> tuple[Any, Any]:
+    top, best = load(shares, start), fill(shares, 0.0)
+    for k in range(1, count):
+        share = load(shares, start + k * LANES)
+        best = if_greater(share, top, k, best)
+        top = maximum(share, top)
+    return top, best
+
+
 @kernel
 def classify(
     tiles: Array,
@@ -207,38 +217,48 @@ def classify(
     shifts: Array,
     offsets: Array,
     diagonal: bool,
+    owners: Array,
     labels: Array,
     densities: Array,
     probabilities: Array,
 ) -> None:
-    """Fill `labels` (K for noise) and, unless empty, log-`densities` and (n, K) `probabilities`."""
+    """Fill `labels` and, unless they are empty, log-`densities` and (n, C) `probabilities`.
+
+    Component k belongs to class `owners[k]`, or is its own if that is empty. Noise is labelled C.
+    """
     count, d = shifts.shape
-    shares = _aligned((count + 1) * LANES, tiles)
-    last = count * LANES
+    classes = probabilities.shape[1]
+    shares = _aligned((count + classes + 2) * LANES, tiles)
+    result, pooled = count * LANES, (count + 1) * LANES if len(owners) else 0
     for t in range(len(tiles)):
         first = t * LANES
         used = min(LANES, len(labels) - first)
-        top, best = fill(tiles, -np.inf), fill(tiles, 0.0)
         for k in range(count):
             density = _log_density(tiles, t, d, whiteners, shifts, k, diagonal) + offsets[k]
             store(shares, k * LANES, density)
-            best = if_greater(density, top, k, best)
-            top = maximum(density, top)
-        store(shares, last, if_greater(offsets[count], top, count, best))
+        top, best = _likeliest(shares, 0, count)
+        mass = fill(tiles, 1.0)
+        if len(densities) or len(probabilities) or len(owners):
+            mass = _normalise(shares, 0, count, top)
+        if len(owners):
+            for c in range(classes):
+                store(shares, pooled + c * LANES, fill(tiles, 0.0))
+            for k in range(count):
+                at = pooled + owners[k] * LANES
+                store(shares, at, load(shares, at) + load(shares, k * LANES))
+            best = _likeliest(shares, pooled, classes)[1]
+        store(shares, result, if_greater(offsets[count], top, classes, best))
         for lane in range(used):
-            labels[np.uint64(first + lane)] = shares[np.uint64(last + lane)]
-        if len(densities) == 0 and len(probabilities) == 0:
-            continue
-        mass = _normalise(shares, 0, count, top)
+            labels[np.uint64(first + lane)] = shares[np.uint64(result + lane)]
         if len(densities):
             peak = maximum(top, offsets[count])
-            store(shares, last, peak + log(mass * exp(top - peak) + exp(offsets[count] - peak)))
+            store(shares, result, peak + log(mass * exp(top - peak) + exp(offsets[count] - peak)))
             for lane in range(used):
-                densities[np.uint64(first + lane)] = shares[np.uint64(last + lane)]
+                densities[np.uint64(first + lane)] = shares[np.uint64(result + lane)]
         if len(probabilities):
-            store(shares, last, 1.0 / mass)
+            store(shares, result, 1.0 / mass)
             for lane in range(used):
-                factor = shares[np.uint64(last + lane)]
-                for k in range(count):
-                    share = shares[np.uint64(k * LANES + lane)]
-                    probabilities[np.uint64(first + lane), k] = share * factor
+                factor = shares[np.uint64(result + lane)]
+                for c in range(classes):
+                    share = shares[np.uint64(pooled + c * LANES + lane)]
+                    probabilities[np.uint64(first + lane), c] = share * factor

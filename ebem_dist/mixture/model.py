@@ -1,6 +1,6 @@
 """A fitted mixture in the data's own units, and what it says of new rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,15 +13,15 @@ from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.threads import spread
 
 MISSING = -1
-"""The component of a row with a value that is not finite."""
+"""The label of a row with a value that is not finite."""
 
 
 class Prediction(NamedTuple):
-    components: Array
-    """The likeliest component: K for noise, or MISSING."""
+    labels: Array
+    """The likeliest of the C classes; C for noise, or MISSING."""
     log_densities: Array
     probabilities: Array
-    """(n, K), given that the row is not noise."""
+    """(n, C), given that the row is not noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +29,22 @@ class Model:
     mixture: Mixture
     columns: Array
     """The columns that densities are over; the others are redundant or were not selected."""
+    owners: Array | None = None
+    """Each component's class. Without it, each component is a class of its own."""
 
     @classmethod
     def of(cls, mixture: Mixture) -> "Model":
         return cls(mixture, np.arange(mixture.dimension))
 
+    @property
+    def classes(self) -> int:
+        return len(self.mixture) if self.owners is None else int(self.owners.max()) + 1
+
     @cached_property
     def reduced(self) -> Mixture:
-        return self.mixture.marginal(self.columns)
+        """The mixture in `columns` alone, as it may have been given."""
+        whole = self.mixture.dimension > len(self.columns)
+        return self.mixture.marginal(self.columns) if whole else self.mixture
 
     @cached_property
     def _standard(self) -> tuple[Frame, tuple[Array, Array, Array, bool]]:
@@ -56,18 +64,19 @@ class Model:
     ) -> Prediction:
         """Evaluate (n, d) rows in float64. What was not asked for comes back empty."""
         frame, arguments = self._standard
+        owners = np.empty(0, np.intp) if self.owners is None else self.owners.astype(np.intp)
         result = Prediction(
             np.empty(len(rows), np.intp),
             np.empty(len(rows) * densities),
-            np.empty((len(rows) * probabilities, len(self.mixture))),
+            np.empty((len(rows) * probabilities, self.classes)),
         )
 
         def fill(start: int) -> None:
-            components, *others = (array[start : start + step] for array in result)
+            labels, *others = (array[start : start + step] for array in result)
             tiles, weights = pack(rows[start : start + step], None, frame, np.float64)
-            kernels.classify(tiles, *arguments, components, *others)
-            if not (usable := weights[: len(components)]).all():
-                components[usable == 0] = MISSING
+            kernels.classify(tiles, *arguments, owners, labels, *others)
+            if not (usable := weights[: len(labels)]).all():
+                labels[usable == 0] = MISSING
                 for array in others:
                     array[usable[: len(array)] == 0] = np.nan
 
@@ -77,9 +86,3 @@ class Model:
 
     def log_densities(self, rows: Array) -> Array:
         return self.predict(rows, densities=True).log_densities
-
-    def without(self, components: Array) -> "Model":
-        """The model in which these components never win; the others keep their numbers."""
-        weights = self.mixture.weights.copy()
-        weights[components] = 0
-        return Model(replace(self.mixture, weights=weights), self.columns)
