@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ebem_dist.arrays import Array
+from ebem_dist.growth.valleys import VALLEY
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.model import Model
 
-VALLEY = 0.12
-"""Nats of confirmed depth that keep two clusters apart."""
 _RIDGE = 0.4
 """Nats by which the height of one cluster's ridge may vary."""
 

@@ -12,12 +12,16 @@ from ebem_dist.arrays import Array
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.model import Model
 
+VALLEY = 0.12
+"""Nats of confirmed depth that keep two clusters apart."""
+_NECK = 1.1
+"""Nats of depth, seen across two whole groups, that the bend of one cluster does not give."""
 _NEIGHBOURS = 8
 _BEYOND_DOUBT = 7.0
 """Nats of depth that no ripple has."""
 _DOUBT = 0.9
 """Taken off or added to the root of a count, whose standard error is ½."""
-_BINS = 32
+_BINS = 64
 
 
 def modelled_valleys(mixture: Mixture) -> Array:
@@ -35,33 +39,64 @@ def modelled_valleys(mixture: Mixture) -> Array:
 
 
 def confirmed_valleys(mixture: Mixture, rows: Array, counts: Array) -> Array:
-    """The modelled depths, lowered to what rows with these counts show between neighbours."""
-    depths = modelled_valleys(mixture)
-    near = np.zeros(depths.shape, bool)
+    """The modelled depths between neighbours, put right by rows with these counts."""
+    modelled = modelled_valleys(mixture)
+    near = np.zeros(modelled.shape, bool)
     np.put_along_axis(near, np.argsort(mixture.separations, axis=1)[:, :_NEIGHBOURS], True, axis=1)
-    doubtful = np.triu(near | near.T, 1) & (depths > 0.1) & (depths < _BEYOND_DOUBT)
-    columns = np.ascontiguousarray(rows.T)
-    for i, j in np.argwhere(doubtful):
-        seen = _depth(_corridor(mixture, i, j, columns, counts))
+    pairs = np.argwhere(np.triu(near | near.T, 1) & (modelled < _BEYOND_DOUBT))
+    columns, depths = np.ascontiguousarray(rows.T), modelled.copy()
+    for i, j in pairs[modelled[*pairs.T] > VALLEY]:
+        seen = _depth(_profile(mixture.means[[i, j]], mixture.covariances[[i, j]], columns, counts))
         # The trace of the modelled depth orders the valleys that the data cannot tell apart.
-        depths[i, j] = depths[j, i] = min(depths[i, j], seen + depths[i, j] / 100)
+        depths[i, j] = depths[j, i] = min(modelled[i, j], seen + modelled[i, j] / 100)
+    if len(level := pairs[depths[*pairs.T] <= VALLEY]):
+        _find_necks(mixture, level[np.argsort(modelled[*level.T])], depths, rows, counts)
     return depths
 
 
-def _corridor(mixture: Mixture, i: int, j: int, columns: Array, counts: Array) -> Array:
-    """Counts along a tube around the line from mean i to mean j, and half its length beyond."""
-    pair, apart = mixture.covariances[[i, j]], mixture.means[j] - mixture.means[i]
+def _find_necks(mixture: Mixture, pairs: Array, depths: Array, rows: Array, counts: Array) -> None:
+    """Join the pairs in turn, but deepen the valley where two whole groups only touch."""
+    owners = Model.of(mixture.with_noise(0.0, 0.0)).predict(rows).labels
+    groups = np.arange(len(mixture))
+    for i, j in pairs:
+        if groups[i] == groups[j] or depths[i, j] > VALLEY:
+            continue
+        first, second = groups == groups[i], groups == groups[j]
+        sides, theirs = [mixture.pooled(first), mixture.pooled(second)], (first | second)[owners]
+        means = np.concatenate([side.means for side in sides])
+        covariances = np.concatenate([side.covariances for side in sides])
+        # A narrow gap shows only from the angle of the side that has a straight edge.
+        depth = max(
+            _depth(_profile(means, covariances[angle], rows[theirs].T, counts[theirs], tube=False))
+            for angle in ([0, 1], [0, 0], [1, 1])
+        )
+        if depth > _NECK:
+            across = np.outer(first, second) | np.outer(second, first)
+            depths[across] = np.maximum(depths[across], depth)
+        else:
+            groups[second] = groups[i]
+
+
+def _profile(
+    means: Array, covariances: Array, columns: Array, counts: Array, tube: bool = True
+) -> Array:
+    """Counts along the line between two means and half its length beyond, in a tube or at all."""
+    apart = means[1] - means[0]
+    if not apart.any():
+        return np.zeros(_BINS)
     # The blend of covariances whose planes separate the two best (Anderson and Bahadur, 1962).
-    normal = np.linalg.solve(pair.sum(axis=0), apart)
-    blend = (pair @ normal @ normal) ** -0.5
-    whitener = np.linalg.inv(np.linalg.cholesky(np.tensordot(blend / blend.sum(), pair, 1)))
-    white = whitener @ (columns - mixture.means[i][:, None])
-    axis = whitener @ apart
+    normal = np.linalg.solve(covariances.sum(axis=0), apart)
+    blend = (covariances @ normal @ normal) ** -0.5
+    covariance = (covariances[0] * blend[0] + covariances[1] * blend[1]) / blend.sum()
+    whitener = np.linalg.inv(np.linalg.cholesky(covariance))
+    white, axis = whitener @ (columns - means[0][:, None]), whitener @ apart
     along = (axis / (axis @ axis)) @ white
-    across = np.einsum("ij,ij->j", white, white) - along**2 * (axis @ axis)
-    spare = mixture.dimension - 1
-    inside = (across <= spare + math.sqrt(2 * spare) + 1e-6) & (abs(along - 0.5) < 1)
-    return np.bincount(((along[inside] + 0.5) * _BINS).astype(np.intp), counts[inside], 2 * _BINS)
+    inside = abs(along - 0.5) < 1
+    if tube:
+        spare = len(apart) - 1
+        across = np.einsum("ij,ij->j", white, white) - along**2 * (axis @ axis)
+        inside &= across <= spare + math.sqrt(2 * spare) + 1e-6
+    return np.bincount(((along[inside] + 0.5) * _BINS / 2).astype(np.intp), counts[inside], _BINS)
 
 
 def _depth(histogram: Array) -> float:
@@ -70,9 +105,10 @@ def _depth(histogram: Array) -> float:
     The means lie at the edges 16 and 48.
     """
     running, depth = np.r_[0, np.cumsum(histogram)], 0.0
-    peak = math.sqrt(min(histogram[8:24].sum(), histogram[40:56].sum())) - _DOUBT
-    for width in (6, 10, 16):
-        lowest = (running[width:] - running[:-width])[16 - width // 2 : 49 - width // 2].min()
-        ratio = peak * math.sqrt(width / 16) / (math.sqrt(max(lowest, 0)) + _DOUBT)
-        depth = max(depth, 2 * math.log(max(ratio, 1)))
+    broad = math.sqrt(min(histogram[8:24].sum(), histogram[40:56].sum())) - _DOUBT
+    for width in (4, 6, 10, 16):
+        windows = (running[width:] - running[:-width])[16 - width // 2 : 49 - width // 2]
+        roots = np.sqrt(np.maximum(windows, 0))
+        peak = min(broad * math.sqrt(width / 16), min(roots[0], roots[-1]) - _DOUBT)
+        depth = max(depth, 2 * math.log(max(peak / (roots.min() + _DOUBT), 1)))
     return depth
