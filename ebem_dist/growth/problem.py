@@ -16,7 +16,7 @@ from ebem_dist.mixture.summary import Summary
 PIXEL_RESOLUTION = 2 / 255
 """The share of an image's range of values below which detail is ignored."""
 GAP_THRESHOLD, RATIO_THRESHOLD = 0.2, 0.1
-PLAINLY_NOT_GAUSSIAN = 2.0
+PLAINLY_NOT_GAUSSIAN = 2.5
 """A single component is split when its gap is this many thresholds."""
 
 
@@ -96,6 +96,9 @@ def _rule(plan: Plan, transform: Transform) -> Rule:
     if plan.stop == "ratio":
         return Gaussianity(plan.threshold or RATIO_THRESHOLD, log_volume=transform.log_volume)
     if plan.stop == "gap":
-        threshold = plan.threshold or GAP_THRESHOLD
-        return Gaussianity(threshold, PLAINLY_NOT_GAUSSIAN * max(threshold, GAP_THRESHOLD))
+        # A gap is a sum over axes, so the same shape shows a smaller one in fewer of them.
+        d = len(transform.frame.columns)
+        usual = GAP_THRESHOLD * (min(d / 3, 1) ** 1.5 if plan.pixels else 1)
+        threshold = plan.threshold or usual
+        return Gaussianity(threshold, PLAINLY_NOT_GAUSSIAN * max(threshold, usual))
     return Length(plan.stop, plan.penalty, plan.min_gain)

@@ -262,3 +262,33 @@ def classify(
                 for c in range(classes):
                     share = shares[np.uint64(pooled + c * LANES + lane)]
                     probabilities[np.uint64(first + lane), c] = share * factor
+
+
+@kernel
+def posteriors(
+    planes: Array,
+    whiteners: Array,
+    shifts: Array,
+    offsets: Array,
+    diagonal: bool,
+    owners: Array,
+    result: Array,
+) -> None:
+    """Fill `result` (C, n) with the class posteriors of `planes` (d, n); n is whole tiles."""
+    count, d = shifts.shape
+    classes, n = result.shape
+    tile, shares = _aligned(d * LANES, planes), _aligned(count * LANES, planes)
+    for at in range(0, n, LANES):
+        for j in range(d):
+            store(tile, j * LANES, load(planes, j * n + at))
+        top = fill(planes, -3e38)
+        for k in range(count):
+            density = _log_density(tile, 0, d, whiteners, shifts, k, diagonal) + offsets[k]
+            store(shares, k * LANES, density)
+            top = maximum(density, top)
+        factor = 1.0 / maximum(_normalise(shares, 0, count, top), 1.0)
+        for c in range(classes):
+            store(result, c * n + at, fill(planes, 0.0))
+        for k in range(count):
+            to = owners[k] * n + at
+            store(result, to, load(result, to) + load(shares, k * LANES) * factor)

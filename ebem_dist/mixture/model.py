@@ -47,7 +47,7 @@ class Model:
         return self.mixture.marginal(self.columns) if whole else self.mixture
 
     @cached_property
-    def _standard(self) -> tuple[Frame, tuple[Array, Array, Array, bool]]:
+    def standard(self) -> tuple[Frame, tuple[Array, Array, Array, bool]]:
         """A frame near the data, so that nothing cancels, and the kernel's arguments in it."""
         reduced = self.reduced
         heaviest = reduced.weights.argmax()
@@ -63,7 +63,7 @@ class Model:
         self, rows: Array, *, densities: bool = False, probabilities: bool = False, threads: int = 1
     ) -> Prediction:
         """Evaluate (n, d) rows in float64. What was not asked for comes back empty."""
-        frame, arguments = self._standard
+        frame, arguments = self.standard
         owners = np.empty(0, np.intp) if self.owners is None else self.owners.astype(np.intp)
         result = Prediction(
             np.empty(len(rows), np.intp),

@@ -1,0 +1,158 @@
+"""Labels that agree with their neighbours: an edge-aware Potts model over the class posteriors.
+
+Nothing here depends on a window's statistics or position, so windows that overlap by `halo` give
+exactly the labels of the whole image.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.imaging import potts
+from ebem_dist.imaging.specks import drop_small, speck_reach
+from ebem_dist.mixture.lanes import LANES
+from ebem_dist.mixture.model import Model
+
+__all__ = ["drop_small", "halo", "smooth"]
+
+PULL = 8.0
+"""Nats by which a pixel is drawn to a class that it and all its neighbours hold, at strength 1."""
+CONTRAST = 3.0
+"""The difference, in standard deviations within a class, at which an edge halves the coupling."""
+_BLOCK = 1 << 21
+"""Feature values that are worked on at a time."""
+_FARTHEST = 1e6
+"""Scaled features are clipped here, so that their squares fit a float32."""
+
+Box = tuple[slice, ...]
+
+
+def strides(ndim: int, strength: float) -> tuple[int, ...]:
+    """How far away a pixel's neighbours are at each step."""
+    if strength <= 0:
+        return ()
+    plain = (1, 2, 1) if ndim > 2 else (1, 2, 2, 1)
+    return plain if strength < 2 else (1, 2, 4, *plain[1:])
+
+
+def halo(ndim: int, strength: float, least: int) -> int:
+    """The overlap that makes `drop_small(smooth(...), least)` exact inside a window."""
+    return sum(strides(ndim, strength)) + speck_reach(least)
+
+
+def smooth(features: Array, valid: Array | None, model: Model, strength: float = 1.0) -> Array:
+    """The class, from 1, of each pixel of (*spatial, d) features; 0 if invalid or not finite."""
+    shape = features.shape[:-1]
+    labels = np.empty(shape, np.uint8 if model.classes < 256 else np.uint16)
+    field = _Field(model, len(shape), strength)
+    side = max(32, int((_BLOCK / len(model.columns)) ** (1 / len(shape))))
+    for outer, inner, core in _blocks(shape, side, sum(field.strides)):
+        labels[core] = field.labels(features[outer], None if valid is None else valid[outer])[inner]
+    return labels
+
+
+def _blocks(shape: tuple[int, ...], side: int, overlap: int) -> Iterator[tuple[Box, ...]]:
+    """Each block with its overlap, its core within that, and its core within the whole."""
+
+    def along(size: int) -> Iterator[tuple[slice, slice, slice]]:
+        count = max(-(-size // side), 1)
+        for start, stop in itertools.pairwise(size * i // count for i in range(count + 1)):
+            low = max(start - overlap, 0)
+            yield slice(low, stop + overlap), slice(start - low, stop - low), slice(start, stop)
+
+    for parts in itertools.product(*map(along, shape)):
+        yield tuple(zip(*parts, strict=True))
+
+
+def contrast_scale(model: Model) -> Array:
+    """Per feature, the unit in which the difference between two pixels is measured."""
+    mixture = model.reduced
+    variances = mixture.weights @ np.einsum("kii->ki", mixture.covariances) / mixture.weights.sum()
+    result: Array = CONTRAST * np.sqrt(variances * mixture.dimension)
+    return result
+
+
+class _Field:
+    """A model in the form that `potts.sweep` takes."""
+
+    def __init__(self, model: Model, ndim: int, strength: float) -> None:
+        frame, (whiteners, shifts, offsets, diagonal) = model.standard
+        self.strides = strides(ndim, strength) or (0,)
+        self._columns, self._centre, self._scale = (
+            frame.columns,
+            frame.centre,
+            contrast_scale(model),
+        )
+        self._dtype: Any = np.float32 if abs(shifts).max() < 1e4 else np.float64
+        arrays = (whiteners * (self._scale / frame.scale), shifts, offsets)
+        first, second, third = (array.astype(self._dtype) for array in arrays)
+        owners = np.arange(len(shifts)) if model.owners is None else model.owners.astype(np.intp)
+        self._mixture = (first, second, third, diagonal, owners)
+        self._classes, self._pull = model.classes, PULL * max(strength, 0) / (2 * ndim + 1)
+
+    def labels(self, features: Array, valid: Array | None) -> Array:
+        shape, gap = features.shape[:-1], max(self.strides)
+        # Rows of a plane are set apart, so that the end of one is no neighbour of the next.
+        padded = (*shape[1:2], *(size + gap for size in shape[2:]))
+        jumps = [math.prod(padded[axis + 1 :]) for axis in range(len(padded))]
+        margin = _whole_tiles(gap * max(jumps, default=0))
+        ring, n = sum(self.strides) + gap + 1, 2 * margin + _whole_tiles(math.prod(padded))
+
+        def pixels(slices: Array) -> Array:
+            flat = slices[ring // 2 : -(ring // 2) or None, margin : margin + math.prod(padded)]
+            return flat.reshape(shape[0], *padded)[tuple(map(slice, shape))]
+
+        count = shape[0] + ring // 2 * 2
+        planes, present = self._zeros(count, len(self._columns), n), self._zeros(count, n)
+        usable = _usable(features, valid)
+        pixels(present)[...] = usable
+        for j in range(len(self._columns)):
+            pixels(planes[:, j])[...] = self._scaled(features, j, usable)
+        beliefs, labels = (
+            self._zeros(len(self.strides), ring, self._classes, n),
+            self._zeros(count, n),
+        )
+        table = _neighbours(self.strides, jumps)
+        potts.sweep(planes, present, self._mixture, table, margin, self._pull, beliefs, labels)
+        return pixels(labels)
+
+    def _scaled(self, features: Array, j: int, usable: Array | bool) -> Array:
+        values = features[..., self._columns[j]]
+        dtype = self._dtype if values.itemsize <= 2 else np.float64
+        with np.errstate(over="ignore"):
+            scaled: Array = np.subtract(values, self._centre[j], dtype=dtype)
+            scaled *= dtype(1 / self._scale[j])
+        if values.dtype.kind == "f":
+            return np.where(usable, scaled.clip(-_FARTHEST, _FARTHEST), 0)
+        return scaled
+
+    def _zeros(self, *shape: int) -> Array:
+        """An array that starts on a cache line."""
+        space = np.zeros(math.prod(shape) + 16, self._dtype)
+        start = -space.ctypes.data % 64 // space.itemsize
+        return space[start : start + math.prod(shape)].reshape(shape)
+
+
+def _whole_tiles(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
+def _usable(features: Array, valid: Array | None) -> Array | bool:
+    usable = True if valid is None else valid
+    if features.dtype.kind == "f":
+        for j in range(features.shape[-1]):
+            usable = usable & np.isfinite(features[..., j])
+    return usable
+
+
+def _neighbours(steps: tuple[int, ...], jumps: list[int]) -> Array:
+    """(steps, count, 2) offsets in slices and elements; the last is that to a later slice.
+
+    A pixel is its own neighbour, or parallel updates would flip a chequerboard for ever.
+    """
+    within = [(0, sign * jump) for jump in jumps for sign in (-1, 1)]
+    return np.multiply.outer(np.array(steps), np.array([(0, 0), *within, (-1, 0), (1, 0)]))
