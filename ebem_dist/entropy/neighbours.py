@@ -19,7 +19,7 @@ def knn_entropy(sample: Array) -> float:
     _fourth_neighbour(tiles, np.ascontiguousarray(sample), squares)
     ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
     mean_log = float(np.log(np.maximum(squares[:n], np.finfo(sample.dtype).tiny)).mean())
-    return math.log(n - 0.5) - _DIGAMMA_OF_4 + ball + d / 2 * mean_log
+    return float(math.log(n - 0.5) - _DIGAMMA_OF_4 + ball + d / 2 * mean_log)
 
 
 @kernel

@@ -57,7 +57,7 @@ def mst_entropy(sample: Array) -> float:
         -d * float(powers @ np.log(lengths) / powers.sum()) - math.log(n - 1) + log_beta / short
     )
     slope = (change + renyi) / short
-    return renyi + slope * short
+    return float(renyi + slope * short)
 
 
 def trim(sample: Array) -> Array:

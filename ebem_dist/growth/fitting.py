@@ -15,6 +15,7 @@ from ebem_dist.growth.outcome import Outcome, Step, history
 from ebem_dist.growth.plan import Plan
 from ebem_dist.growth.problem import Problem
 from ebem_dist.growth.selection import useful_columns
+from ebem_dist.growth.starts import STARTS
 from ebem_dist.growth.valleys import confirmed_valleys
 from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.data import Data, Points
@@ -75,22 +76,34 @@ def fit(
     if not summary.size:
         raise InputError("There is nothing to fit: every row is missing a value or has no weight.")
     if plan.start is not None and plan.n_components == len(plan.start):
-        return _classical(source, summary, plan, plan.start)
+        return _classical(source, summary, plan, [plan.start])
+    if plan.init != "ebem":
+        return _classical(source, summary, plan, [None] * plan.n_init)
     return _Fitting(source, summary, plan, threads, observe).run(problem)
 
 
-def _classical(source: Source, summary: Summary, plan: Plan, start: Mixture) -> Outcome:
-    """Plain EM on all the data, with the components left in their order."""
-    problem = Problem.of(summary, plan)
-    transform = problem.transform
+def _classical(
+    source: Source, summary: Summary, plan: Plan, starts: list[Mixture | None]
+) -> Outcome:
+    """Plain EM on all the data from each start, given or drawn; the likeliest result."""
+    problem, rng = Problem.of(summary, plan), np.random.default_rng(plan.seed)
+    transform, family = problem.transform, problem.family
     data = source.data(transform.frame, summary.total)
-    found = em(data, transform.standardise(start), problem.family, plan.tol, plan.max_iter, False)
+
+    def draw() -> Mixture:
+        rows, weights = collapse(*thin(summary.rows, summary.weights, 1 << 14, rng))
+        count = min(plan.n_components or 1, len(rows))
+        return STARTS[plan.init](transform.frame.apply(rows), weights, count, family, rng)
+
+    begun = (transform.standardise(start) if start else draw() for start in starts)
+    fits = (em(data, start, family, plan.tol, plan.max_iter, leap=False) for start in begun)
+    found = max(fits, key=lambda one: one.log_likelihood)
     mixture = transform.restore(found.mixture)
     likelihood = found.log_likelihood - transform.log_volume
     return Outcome(
         Model(mixture, transform.frame.columns),
-        [Step("start", likelihood, np.full(len(start), np.nan), mixture)],
-        "the start was given",
+        [Step("start", likelihood, np.full(len(mixture), np.nan), mixture)],
+        "the number of components was given",
         plan.covariance_type.replace("auto", "full"),
         likelihood,
         _valleys(summary, problem, mixture, np.random.default_rng(plan.seed)),
@@ -155,13 +168,15 @@ class _Fitting:
             cost = problem.rule.cost(*polished[:2], problem.family, stages[-1].observations)
             state = state._replace(fit=polished) if cost[0] <= state.cost[0] else state
         steps = history(state, problem.transform)
+        mixture = steps[-1].mixture
+        assert mixture is not None
         return Outcome(
-            Model(steps[-1].mixture, problem.transform.frame.columns),
+            Model(mixture, problem.transform.frame.columns),
             steps,
             reason,
             name,
             steps[-1].log_likelihood,
-            _valleys(self.summary, problem, steps[-1].mixture, self._rng),
+            _valleys(self.summary, problem, mixture, self._rng),
             state.fit.iterations,
             state.fit.converged,
             passes,

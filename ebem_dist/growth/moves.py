@@ -9,7 +9,7 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.growth.view import View
 from ebem_dist.mixture.family import Family
-from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.gaussians import Mixture, bhattacharyya
 from ebem_dist.mixture.model import Model
 
 DISTANT = 3.0
@@ -114,10 +114,7 @@ def overlaps(mixture: Mixture) -> tuple[Array, Array]:
     owners = np.broadcast_to(np.arange(len(mixture))[:, None], near.shape)
     codes = np.unique(np.minimum(owners, near) * len(mixture) + np.maximum(owners, near))
     i, j = np.divmod(codes, len(mixture))
-    between = (mixture.covariances[i] + mixture.covariances[j]) / 2
-    middle = Mixture(np.ones(len(i)), mixture.means[i], between)
-    spreads = middle.entropies - (mixture.entropies[i] + mixture.entropies[j]) / 2
-    return np.column_stack([i, j]), middle.distances(mixture.means[j]) ** 2 / 8 + spreads
+    return np.column_stack([i, j]), bhattacharyya(mixture, i, mixture, j)
 
 
 def reductions(mixture: Mixture, noise_log_density: float | None) -> Iterator[Move]:

@@ -11,6 +11,7 @@ from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.model import Model
 from ebem_dist.mixture.profile import Transform
 
+_KEPT = 32
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -19,21 +20,20 @@ class Step(NamedTuple):
     log_likelihood: float
     """Per point, on the data that the step saw, at the resolution of the fit."""
     gaps: Array
-    mixture: Mixture
+    mixture: Mixture | None
+    """Left out for steps with many components, which would fill the memory."""
+    gaussianity: float = np.nan
 
     @classmethod
     def of(cls, state: State, transform: Transform) -> "Step":
         mixture = transform.restore(state.fit.mixture)
-        order = canonical(mixture)
+        order = _canonical(mixture)
         likelihood = state.fit.log_likelihood - transform.log_volume
-        return cls(state.move, likelihood, state.gaps[order], mixture.replace(order))
-
-    @property
-    def gaussianity(self) -> float:
-        return float(self.mixture.weights @ self.gaps)
+        gaussianity = float(mixture.weights @ state.gaps)
+        return cls(state.move, likelihood, state.gaps[order], mixture.replace(order), gaussianity)
 
 
-def canonical(mixture: Mixture) -> Array:
+def _canonical(mixture: Mixture) -> Array:
     """Low to high, and so dark to light. Unequal weights keep pure colours from tying."""
     d = mixture.dimension
     return np.argsort(mixture.means @ (_LUMA if d == 3 else 0.9 ** np.arange(d)), kind="stable")
@@ -57,8 +57,9 @@ class Outcome:
 
 
 def history(state: State | None, transform: Transform) -> list[Step]:
-    steps = []
+    steps: list[Step] = []
     while state is not None:
-        steps.append(Step.of(state, transform))
+        step = Step.of(state, transform)
+        steps.append(step._replace(mixture=None) if steps and len(step.gaps) > _KEPT else step)
         state = state.parent
     return steps[::-1]

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from ebem_dist.arrays import Array
 from ebem_dist.mixture.gaussians import Mixture
 
-STOPS = ("mdl", "mmdl", "mml", "gap", "ratio")
-GROWTHS = ("split", "sequential")
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -31,6 +28,8 @@ class Plan:
     reg_covar: float | None = None
     tol: float = 1e-4
     max_iter: int = 200
+    init: str = "ebem"
+    n_init: int = 1
     seed: int = 0
     start: Mixture | None = None
     """Begin from this mixture, in the data's own units, and not from one Gaussian."""

@@ -41,3 +41,6 @@ def at_random(
     whole = family.gaussians(rows, weights[None])
     means = rows[rng.choice(len(rows), count, replace=False, p=weights / weights.sum())]
     return Mixture(np.full(count, 1 / count), means, np.repeat(whole.covariances, count, axis=0))
+
+
+STARTS = {"random": at_random, "k-means++": compact}

@@ -13,6 +13,7 @@ _SRGB_TO_XYZ = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 ) / np.array([[0.95047], [1.0], [1.08883]])
 """Relative to the D65 white."""
+_AT_ONCE = 1 << 15
 _XYZ_TO_LAB = np.array([[0.0, 116, 0], [500, -500, 0], [0, 200, -200]])
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 """Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston, 2001)."""
@@ -40,17 +41,38 @@ def stains(rgb: Array) -> Array:
     return result
 
 
+def _from_lab(values: Array) -> Array:
+    root = (values[:, :1] + 16) / 116 + values * (0, 1 / 500, -1 / 200) @ np.eye(3)[[1, 0, 2]]
+    linear = (
+        np.where(root > 6 / 29, root**3, (root - 16 / 116) / 7.787) @ np.linalg.inv(_SRGB_TO_XYZ).T
+    )
+    curve = 1.055 * abs(linear) ** (1 / 2.4) - 0.055
+    result: Array = np.where(linear > 0.0031308, curve, 12.92 * linear)
+    return result
+
+
+def _from_chromaticity(values: Array) -> Array:
+    return np.column_stack([1.5 * values, 1.5 * (1 - values.sum(axis=1))])
+
+
+def _from_stains(values: Array) -> Array:
+    result: Array = 10 ** -(values @ _STAINS[:2])
+    return result
+
+
 class _Space(NamedTuple):
     convert: Callable[[Array], Array]
+    show: Callable[[Array], Array]
+    """Back to an sRGB colour that has these features."""
     names: tuple[str, ...]
     resolution: float
     """About what two of 255 levels amount to."""
 
 
 SPACES = {
-    "lab": _Space(lab, ("L", "a", "b"), 0.8),
-    "chromaticity": _Space(chromaticity, ("r", "g"), 0.006),
-    "he": _Space(stains, ("haematoxylin", "eosin"), 0.012),
+    "lab": _Space(lab, _from_lab, ("L", "a", "b"), 0.8),
+    "chromaticity": _Space(chromaticity, _from_chromaticity, ("r", "g"), 0.006),
+    "he": _Space(stains, _from_stains, ("haematoxylin", "eosin"), 0.012),
 }
 
 
@@ -95,7 +117,25 @@ class Features:
         """The features of (n, chosen) values."""
         if self.space not in SPACES:
             return selected
-        return SPACES[self.space].convert(selected / np.float64(self.white or 1))
+        space, features = SPACES[self.space], np.empty((len(selected), len(self.names)), np.float32)
+        for start in range(0, len(selected), _AT_ONCE):
+            part = slice(start, start + _AT_ONCE)
+            features[part] = space.convert(selected[part] / np.float64(self.white or 1))
+        return features
+
+    def colours(self, means: Array, low: Array, high: Array) -> list[str] | None:
+        """Each mean as #rrggbb, if the features make a colour. `low` and `high` are the data's."""
+        if self.space in SPACES:
+            rgb = SPACES[self.space].show(means)
+        elif len(self.chosen) != 1 and (self.photometric, self.chosen) != ("rgb", (0, 1, 2)):
+            return None
+        elif self.white and self.fills_scale:
+            rgb = means / self.white
+        else:
+            floor = min(low.min(), 0)
+            rgb = (means - floor) / (high.max() - floor or 1)
+        levels = np.broadcast_to(np.rint(255 * rgb.clip(0, 1)), (len(means), 3)).astype(np.uint8)
+        return [f"#{row.tobytes().hex()}" for row in levels]
 
     def _match_channels(self, values: Array, photometric: str) -> Array:
         have, need = values.shape[-1], len(self.channel_names)

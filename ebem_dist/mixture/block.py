@@ -101,7 +101,8 @@ _UNWANTED = {
 
 def expect(block: Block, _index: int, query: Query) -> Statistics:
     statistics = query.blank()
-    kernels.sweep(*block, *query, statistics, *_UNWANTED[block.tiles.dtype])
+    masses, nearest = _UNWANTED[block.tiles.dtype]
+    kernels.sweep(*block, *query, statistics, masses, nearest)
     return statistics
 
 
@@ -130,7 +131,7 @@ def inspect(block: Block, index: int, query: Query, rates: Array, seed: int) -> 
     masses = np.empty((min(step, len(block.tiles)), len(rates), LANES), block.tiles.dtype)
     starts = range(0, len(block.tiles), step)
     seeds = np.random.SeedSequence([seed, index]).generate_state(len(starts), np.uint64) >> 1
-    drawn = [np.empty((0, 2), np.intp)]
+    drawn: list[Array] = [np.empty((0, 2), np.intp)]
     for start, stream in zip(starts, seeds.tolist(), strict=True):
         tiles, span = (
             block.tiles[start : start + step],
@@ -140,7 +141,7 @@ def inspect(block: Block, index: int, query: Query, rates: Array, seed: int) -> 
         kernels.sweep(tiles, block.weights[span], *query, statistics, part, nearest[span])
         expected = rates @ (statistics[:-1, 0, 0] - before)
         room = np.empty((math.ceil(2 * expected) + 64, 2), np.intp)
-        drawn.append(room[: kernels.draw(part, rates, stream, room)] + (0, span.start))
+        drawn.append(room[: kernels.draw(part, rates, stream, room)] + np.array([0, span.start]))
     owners, points = np.concatenate(drawn).T
     nearest[block.weights == 0] = np.inf
     worst = _lowest(nearest)

@@ -138,3 +138,11 @@ def _factorise(
             for j in range(i + 1):
                 shifts[k, i] -= whiteners[k, i, j] * means[k, j]
     return needs_float64, positive
+
+
+def bhattacharyya(a: Mixture, i: Array, b: Mixture, j: Array) -> Array:
+    """The distance between each component `i` of one mixture and the matching `j` of another."""
+    middle = Mixture(np.ones(len(i)), a.means[i], (a.covariances[i] + b.covariances[j]) / 2)
+    spreads = middle.entropies - (a.entropies[i] + b.entropies[j]) / 2
+    result: Array = middle.distances(b.means[j]) ** 2 / 8 + spreads
+    return result

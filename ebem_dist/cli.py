@@ -1,0 +1,223 @@
+"""The `ebem` command. Heavy modules are imported inside the commands, so that help is instant."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, get_args
+
+import click
+from click.core import ParameterSource
+
+from ebem_dist.errors import EbemError, UsageError
+from ebem_dist.jobs.job import Job
+from ebem_dist.jobs.settings import FIELDS, IMAGES, NAMED_GROUP, POINTS, Words, choices, flag
+
+Command = Callable[..., Any]
+_SOME_FAILED = 3
+_HEADINGS = {
+    "model": "The model (changing these on a store needs --refit)",
+    "labelling": "The labels (changing these relabels with the same model)",
+    "execution": "The run (free to change)",
+}
+
+
+class _Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                field = FIELDS.get(str(parameter.name))
+                heading = _HEADINGS[field.metadata["kind"]] if field else "Options"
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def _option(name: str) -> Callable[[Command], Command]:
+    field, text = FIELDS[name], flag(name)
+    facts: dict[str, Any] = {"help": field.metadata["help"], "metavar": field.metadata["metavar"]}
+    if bool in (field.type, *get_args(field.type)):
+        text, facts["default"] = f"{text}/--no-{text[2:]}" if field.default is None else text, None
+        facts["is_flag"] = True
+    elif field.default not in (None, ()):
+        facts["help"] += f"  [{field.default}]"
+    if choices(name):
+        facts["type"] = click.Choice(choices(name), case_sensitive=False)
+    return click.option(text, name, multiple=field.type == Words, **facts)
+
+
+def _settings(only: str | None, *, labels: bool = True) -> Callable[[Command], Command]:
+    """The options of a job on this kind of input, or on either."""
+
+    def decorate(command: Command) -> Command:
+        for name, field in reversed(FIELDS.items()):
+            suits = only is None or field.metadata["only"] in (None, only)
+            if suits and (labels or field.metadata["kind"] != "labelling"):
+                command = _option(name)(command)
+        for option in (
+            click.option("--log-json", is_flag=True, help="Log one JSON object a line."),
+            click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+            click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing."),
+        ):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _job(only: str | None, *, labels: bool = True) -> Callable[[Command], click.Command]:
+    def decorate(documented: Command) -> click.Command:
+        def command(inputs: Words, output: str, **options: Any) -> None:
+            given = _given(options)
+            if given.get("group"):  # as in --group pore=1 grain=2,3
+                given["group"] += tuple(filter(NAMED_GROUP.fullmatch, inputs))
+                inputs = tuple(text for text in inputs if text not in given["group"])
+            _execute(Job.of(documented.__name__, inputs, output, given), options)
+
+        command = _settings(only, labels=labels)(command)
+        command = click.option(
+            "-o", "--output", required=True, metavar="OUT.zarr", help="The store."
+        )(command)
+        command = click.argument(
+            "inputs", nargs=-1, required=True, type=click.Path(readable=False)
+        )(command)
+        return cli.command(documented.__name__, cls=_Command, help=documented.__doc__)(command)
+
+    return decorate
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    source = click.get_current_context().get_parameter_source
+    typed = (name for name in options if source(name) == ParameterSource.COMMANDLINE)
+    return {name: options[name] for name in typed if name in FIELDS}
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="ebem-dist", prog_name="ebem")
+def cli() -> None:
+    """Gaussian mixtures that find their own number of components, for images and points.
+
+    \b
+      ebem demo                                try it on sample images
+      ebem segment photos/ -o out.zarr         a label map for each image
+      ebem label points.parquet -o out.zarr    a label for each row
+      ebem report out.zarr -o report.html      look at the result
+
+    Exit status: 0 all done, 3 some inputs failed and are listed, 2 wrong usage, 1 failed.
+
+    Completion: eval "$(_EBEM_COMPLETE=bash_source ebem)", or zsh_source or fish_source.
+    """
+
+
+@_job(IMAGES)
+def segment() -> None:
+    """Fit one model to a collection of images, and store a label map for each.
+
+    INPUTS are files, folders, quoted globs, @list.txt or URLs. Run the same command again to
+    finish an interrupted run, or to add new and changed files.
+
+    \b
+      ebem segment photos/ -o out.zarr
+      ebem segment photos/ -o out.zarr --per-image
+      ebem segment slices/ -o rock.zarr --stack slices --group 4 --smooth
+      ebem segment plants/ -o plants.zarr --train-masks masks/ --smooth
+    """
+
+
+@_job(POINTS)
+def label() -> None:
+    """Fit a model to a point set, and store a label for each row.
+
+    INPUTS are Parquet, Zarr, .npy, CSV or other text files, or folders of them.
+
+    \b
+      ebem label points.csv -o out.zarr --group auto
+      ebem label events/ -o out.zarr --columns x,y,z --memory 2GB --log-density
+    """
+
+
+@_job(None, labels=False)
+def fit() -> None:
+    """Fit a model to images or points, and store it alone.
+
+    \b
+      ebem fit sample/ -o model.zarr
+      ebem segment everything/ -o out.zarr --model model.zarr
+    """
+
+
+@cli.command(cls=_Command)
+@click.argument("job_file", metavar="JOB.toml", type=click.Path())
+@click.argument("inputs", nargs=-1, type=click.Path(readable=False))
+@click.option("-o", "--output", metavar="OUT.zarr", help="The store, in place of the file's.")
+@_settings(None)
+def run(job_file: str, inputs: Words, output: str | None, **options: Any) -> None:
+    """Run the job that a file describes. INPUTS and flags override the file.
+
+    \b
+      ebem run pipelines/photographs.toml holiday/ -o holiday.zarr
+      ebem run nightly.toml --dry-run
+    """
+    places = {"inputs": inputs, "output": output}
+    overrides = _given(options) | {name: value for name, value in places.items() if value}
+    _execute(Job.load(job_file, overrides), options)
+
+
+@cli.command()
+@click.argument("store", type=click.Path(readable=False))
+@click.option("--json", "as_json", is_flag=True, help="Everything, as one JSON object.")
+def info(store: str, as_json: bool) -> None:
+    """Summarise a store: its model, its labels and what failed."""
+    _summarise(store, as_json)
+
+
+def _summarise(store: str, as_json: bool = False) -> None:
+    from ebem_dist.report.summary import describe, lines
+    from ebem_dist.result import open_store
+
+    facts = describe(open_store(store))
+    click.echo(json.dumps(facts) if as_json else "\n".join(lines(facts, sys.stdout.isatty())))
+
+
+def _execute(job: Job, options: dict[str, Any]) -> None:
+    from ebem_dist.engine.progress import Progress, log_to_stderr
+    from ebem_dist.jobs.run import run
+
+    as_json, quiet = options.get("log_json", False), options.get("quiet", False)
+    log_to_stderr(logging.WARNING if quiet else logging.INFO, as_json)
+    if options.get("dry_run"):
+        from ebem_dist.jobs.forecast import forecast
+
+        click.echo("\n".join(forecast(job)))
+        return
+    record = run(job, Progress(sys.stderr.isatty() and not (as_json or quiet)), may_spawn=True)
+    _summarise(job.output, as_json)
+    if record["counts"]["failed"] or record["alarm"]:
+        sys.exit(_SOME_FAILED)
+
+
+class _Terminated(KeyboardInterrupt):
+    """Ends a run as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated("stopped by SIGTERM")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        sys.exit(cli.main(prog_name="ebem", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except EbemError as error:
+        click.echo(f"Error: {error}".encode(errors="backslashreplace"), err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except (click.Abort, KeyboardInterrupt) as error:
+        click.echo("Stopped. Finished work is kept; run the same command to go on.", err=True)
+        terminated = isinstance(error.__cause__ or error, _Terminated)
+        sys.exit(128 + (signal.SIGTERM if terminated else signal.SIGINT))

@@ -1,0 +1,6 @@
+"""The scikit-learn estimators."""
+
+from ebem_dist.estimator.classifier import EBEMClassifier
+from ebem_dist.estimator.mixture import EBEM
+
+__all__ = ["EBEM", "EBEMClassifier"]

@@ -1,0 +1,79 @@
+"""The parameters that both estimators take, and their translation into a plan."""
+
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+
+from ebem_dist.errors import UsageError
+from ebem_dist.growth.plan import Plan
+from ebem_dist.jobs.settings import FIELDS, check_value
+from ebem_dist.mixture.threads import available_cores
+
+_SHARED = (
+    *("max_components", "covariance_type", "stop", "threshold", "penalty", "min_gain", "entropy"),
+    *("split", "growth", "R", "m0", "noise", "select_features"),
+)
+"""Those that are also settings of the jobs, and are checked by the same limits."""
+
+
+@dataclass(repr=False, eq=False)
+class Parameters(BaseEstimator):  # type: ignore[misc]
+    n_components: int | None = None
+    _: KW_ONLY
+    max_components: int = Plan.max_components
+    covariance_type: str = Plan.covariance_type
+    stop: str = Plan.stop
+    threshold: float | None = Plan.threshold
+    penalty: float = Plan.penalty
+    min_gain: float = Plan.min_gain
+    entropy: str = Plan.entropy
+    split: str = Plan.split
+    growth: str = Plan.growth
+    R: float = Plan.R
+    m0: int = Plan.m0
+    noise: bool | None = Plan.noise
+    select_features: bool = Plan.select_features
+    resolution: Any = Plan.resolution
+    reg_covar: float | None = Plan.reg_covar
+    tol: float = Plan.tol
+    max_iter: int = Plan.max_iter
+    random_state: Any = 0
+    n_jobs: int | None = None
+
+    def _plan(self, **more: Any) -> Plan:
+        shared = {name: getattr(self, name) for name in _SHARED}
+        for name, value in shared.items():
+            if value is not None or FIELDS[name].default is not None:
+                check_value(name, value, name)
+        if self.n_components is not None:
+            check_value("k", self.n_components, "n_components")
+        require("max_iter", self.max_iter, Integral, 1)
+        require("tol", self.tol, Real, 0)
+        require("reg_covar", self.reg_covar or 0, Real, 0)
+        for value in np.ravel(0 if self.resolution is None else self.resolution).tolist():
+            require("resolution", value, Real, 0)
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        own = ("n_components", "resolution", "reg_covar", "tol", "max_iter")
+        given = shared | {name: getattr(self, name) for name in own} | more
+        return Plan(seed=int(seed), **{k: v for k, v in given.items() if v is not None})
+
+    @property
+    def _threads(self) -> int:
+        return available_cores() if self.n_jobs is None or self.n_jobs < 1 else self.n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def require(name: str, value: Any, kind: type, least: float) -> None:
+    if not (isinstance(value, kind) and value >= least):  # type: ignore[operator]
+        noun = "a whole number" if kind is Integral else "a number"
+        raise UsageError(f"{name} is {value!r}. Give {noun} of at least {least}.")

@@ -1,0 +1,225 @@
+"""Images as pieces of work: their windows, their masks and their common format."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from posixpath import splitext
+from typing import Literal
+
+import numpy as np
+
+from ebem_dist.arrays import Array, Window
+from ebem_dist.engine.shards import Weighted
+from ebem_dist.errors import InputError, UsageError
+from ebem_dist.imaging.features import SPACES, Features, fills_scale
+from ebem_dist.jobs.settings import Settings
+from ebem_dist.jobs.work import steady
+from ebem_dist.sources.entry import Entry
+from ebem_dist.sources.header import Header, Pixels, size_text
+from ebem_dist.sources.images import open_image, probe
+from ebem_dist.store.images import LEVELS, Grid
+
+WINDOW_VALUES = 3 << 22
+"""About how many values are read, labelled and written at once."""
+_UNIT = 1 << (LEVELS - 1)
+_ROLES = re.compile(r"(^|[-_. /])(images?|img|masks?|labels?|gt|roi|scribbles?)(?=$|[-_. /])")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """An image whose header has been read."""
+
+    entry: Entry
+    header: Header
+    stack: Literal["bands", "slices"] | None = None
+    nodata: float | None = None
+    mask: "Source | None" = None
+
+    @property
+    def grid(self) -> Grid:
+        header = self.header
+        return Grid(header.shape, _window_shape(header), header.axes, header.spacing, header.unit)
+
+    def windows(self) -> list[Window]:
+        sides = zip(self.header.shape, _window_shape(self.header), strict=True)
+        cuts = ([slice(at, min(at + step, n)) for at in range(0, n, step)] for n, step in sides)
+        return list(itertools.product(*cuts))
+
+    def read(self, windows: Sequence[Window]) -> Iterator[Pixels]:
+        masks = (
+            self.mask.read([w[-len(self.mask.header.shape) :] for w in windows])
+            if self.mask
+            else None
+        )
+        with (
+            steady(self.entry),
+            open_image(self.entry, stack=self.stack, nodata=self.nodata) as image,
+        ):
+            if image.header.shape != self.header.shape:
+                raise InputError("its size is not what its header said; save it again")
+            for window in windows:
+                pixels = image.read(window)
+                yield pixels if masks is None else _masked(pixels, next(masks))
+        for _ in masks or ():
+            continue  # Lets the mask's own check for changes run.
+
+
+def _masked(pixels: Pixels, mask: Pixels) -> Pixels:
+    valid = np.broadcast_to(mask.values.any(axis=-1), pixels.values.shape[:-1])
+    for other in (mask.valid, pixels.valid):
+        valid = valid if other is None else valid & other
+    return Pixels(pixels.values, np.ascontiguousarray(valid))
+
+
+def _window_shape(header: Header) -> tuple[int, ...]:
+    """Whole tiles where that is possible, and a multiple of what the pyramid halves."""
+    budget = WINDOW_VALUES // max(header.channels, 3)
+    if math.prod(header.shape) <= budget:
+        return header.shape
+    *outer, height, width = header.shape
+    depth = min(header.shape[-3], max(header.tile[-3], 16)) if "z" in header.axes else 1
+
+    def side(wanted: float, tile: int, size: int) -> int:
+        unit = math.lcm(tile, _UNIT) if math.lcm(tile, _UNIT) <= 2 * wanted else _UNIT
+        return min(size, unit * max(1, round(wanted / unit)))
+
+    strips = header.tile[-1] == width and header.tile[-2] < height
+    columns = width if strips else side(math.sqrt(budget / depth), header.tile[-1], width)
+    rows = side(budget / depth / columns, header.tile[-2], height)
+    if "z" in header.axes:
+        depth = min(header.shape[-3], max(depth, budget // (rows * columns)))
+    return (*(depth if axis == "z" else 1 for axis in header.axes[: len(outer)]), rows, columns)
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """Windows of one image that one task reads."""
+
+    source: Source
+    windows: Sequence[Window]
+    features: Features | None
+
+    @property
+    def name(self) -> str:
+        return self.source.entry.name
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(side.stop - side.start for side in window) for window in self.windows)
+
+    def selected(self, pixels: Pixels) -> Array:
+        assert self.features is not None
+        header = self.source.header
+        return self.features.select(pixels.values, header.photometric, header.white)
+
+    def values(self) -> Iterator[Array]:
+        """The chosen channels of the valid pixels."""
+        for pixels in self.source.read(self.windows):
+            yield valid_rows(self.selected(pixels), pixels.valid)
+
+    def read(self) -> Iterator[Weighted]:
+        assert self.features is not None
+        return ((self.features.convert(rows), None) for rows in self.values())
+
+
+def valid_rows(values: Array, valid: Array | None) -> Array:
+    rows = values.reshape(-1, values.shape[-1])
+    return rows if valid is None else rows.compress(valid.ravel(), axis=0)
+
+
+def patches(source: Source, features: Features | None, whole: bool = False) -> list[Patch]:
+    """A few windows to a patch, but one patch for all that can only be decoded together."""
+    windows, header = source.windows(), source.header
+    if whole or len(windows) == 1:
+        return [Patch(source, windows, features)]
+    units = [max(tile, side) for tile, side in zip(header.tile, source.grid.window, strict=True)]
+    together: dict[tuple[int, ...], list[Window]] = {}
+    for window in windows:
+        place = tuple(side.start // unit for side, unit in zip(window, units, strict=True))
+        together.setdefault(place, []).append(window)
+    return [Patch(source, own, features) for own in together.values()]
+
+
+def mask_key(name: str) -> str:
+    """What an image's name and its mask's have in common: 07_image.jpg and 07_mask.png."""
+    return _ROLES.sub("", splitext(name)[0].lower()).strip("-_. /")
+
+
+def open_mask(entry: Entry, image: Header, stack: Literal["bands", "slices"] | None) -> Source:
+    try:
+        mask = Source(entry, probe(entry, stack=stack), stack)
+    except InputError as error:
+        raise InputError(f"its mask {entry.name}: {error}") from None
+    if mask.header.shape != image.shape[-len(mask.header.shape) :]:
+        raise InputError(
+            f"it is {size_text(image.shape)} and its mask {entry.name} is "
+            f"{size_text(mask.header.shape)}; make them the same size"
+        )
+    return mask
+
+
+def common_features(sources: Sequence[Source], settings: Settings) -> Features:
+    """The format of most images, widened to RGB or to more bits where some have that."""
+    channels = Counter(source.header.channels for source in sources)
+    count = channels.most_common(1)[0][0]
+    coloured = sum(source.header.photometric == "rgb" for source in sources)
+    if count == 1 and 4 * coloured >= channels[1]:
+        count = 3
+    alike = [
+        s for s in sources if s.header.channels == count or (s.header.channels, count) == (1, 3)
+    ]
+    dtype, white = Counter((s.header.dtype, s.header.white) for s in alike).most_common(1)[0][0]
+    filled = True
+    if white:
+        deepest = max(alike, key=lambda source: source.header.white or 0).header
+        if _fill_scale(alike, deepest.white):
+            dtype, white = deepest.dtype, deepest.white
+        else:
+            filled = _fill_scale(alike, white)
+    header = next(source.header for source in alike if source.header.channels == count)
+    chosen = tuple(_channel(name, header) for name in settings.channels) or tuple(range(count))
+    space = settings.features.replace("rgb", "raw")
+    if space in SPACES and len(chosen) != 3:
+        raise UsageError(
+            f"--features {space} needs red, green and blue, and there are {len(chosen)} channels. "
+            "Pick three with --channels, or use the raw values."
+        )
+    features = Features(header.channel_names, header.photometric, dtype, white, chosen, space)
+    if space in SPACES and white is None and _glance(alike[0]).max(initial=0) > 2:
+        raise UsageError(
+            f"--features {space} needs to know full brightness, and {alike[0].entry.name} is "
+            f"{dtype} with values over 1. Scale the images to 0..1, or use the raw values."
+        )
+    return replace(features, fills_scale=filled)
+
+
+def _fill_scale(sources: Sequence[Source], white: float | None) -> bool:
+    """Judged on a few of the images that declare this full scale."""
+    if not white or white <= 255:
+        return True
+    own = [source for source in sources if source.header.white == white]
+    return any(fills_scale(_glance(source), white) for source in own[:: len(own) // 8 + 1])
+
+
+def _glance(source: Source) -> Array:
+    windows = source.windows()
+    try:
+        [pixels] = source.read([windows[len(windows) // 2]])
+    except InputError:
+        return np.empty(0)  # The pass that reads it in earnest reports it.
+    return valid_rows(pixels.values, pixels.valid)
+
+
+def _channel(name: str, header: Header) -> int:
+    names = [own.lower() for own in header.channel_names]
+    if name.lower() in names:
+        return names.index(name.lower())
+    if name.isdigit() and 1 <= int(name) <= len(names):
+        return int(name) - 1
+    raise UsageError(
+        f"--channels names {name!r}, and the images have {', '.join(header.channel_names)}. "
+        f"Use those names, or numbers from 1 to {len(names)}."
+    )

@@ -1,0 +1,65 @@
+"""The outcome of each input in one run, on its way to the manifest."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ebem_dist.jobs.work import EMPTY, add_up, failure
+from ebem_dist.sources.entry import Entry
+from ebem_dist.sources.files import redact
+from ebem_dist.store.manifest import Manifest
+from ebem_dist.store.records import Record
+
+_FLUSH_EVERY = 2.0
+
+
+class Ledger:
+    def __init__(self, entries: Sequence[Entry], fingerprint: Callable[[Entry], str]) -> None:
+        self._entries = {entry.name: entry for entry in entries}
+        self._fingerprint = fingerprint
+        self._closed: list[Record] = []
+        self._written, self._flushed = 0, time.monotonic()
+        self._awaited: Counter[str] = Counter()
+        self._parts: dict[str, list[Record]] = {}
+
+    @property
+    def open(self) -> int:
+        """How many inputs still have pieces under way."""
+        return len(self._awaited)
+
+    def mark(self, name: str) -> str:
+        return f"{name}\0{self._fingerprint(self._entries[name])}\0"
+
+    def expect(self, pieces: Counter[str]) -> None:
+        self._awaited = pieces
+
+    def add(self, parts: Sequence[Record]) -> None:
+        """An input is closed when its last piece comes in."""
+        for part in parts:
+            self._parts.setdefault(part.name, []).append(part)
+            self._awaited[part.name] -= 1
+            if not self._awaited[part.name]:
+                del self._awaited[part.name]
+                self.close(add_up(self._parts.pop(part.name)))
+
+    def close(self, record: Record) -> None:
+        entry = self._entries[record.name]
+        if record.status == "done" and record.axes and not any(record.counts[1:]):
+            record = failure(record.name, EMPTY)
+        paths = tuple(map(redact, entry.paths))
+        self._closed.append(replace(record, fingerprint=self._fingerprint(entry), paths=paths))
+
+    def flush(self, manifest: Manifest, now: bool = True) -> None:
+        if now or time.monotonic() - self._flushed > _FLUSH_EVERY:
+            manifest.append(self._closed[self._written :])
+            self._written, self._flushed = len(self._closed), time.monotonic()
+
+    def causes(self, *statuses: str) -> dict[str, str]:
+        closed = sorted((r.name, str(r.cause)) for r in self._closed if r.status in statuses)
+        return dict(closed)
+
+    def counts(self) -> dict[str, int]:
+        counts = Counter(record.status for record in self._closed)
+        drifting = sum(record.drifts for record in self._closed)
+        return {s: counts[s] for s in ("done", "failed", "empty", "pending")} | {"drift": drifting}

@@ -1,0 +1,155 @@
+"""Which label number each class has, what it is called, and how numbers outlive a refit."""
+
+import colorsys
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.errors import UsageError
+from ebem_dist.growth.grouping import Grouping, group
+from ebem_dist.jobs.fitted import Fitted
+from ebem_dist.jobs.settings import NAMED_GROUP
+from ebem_dist.mixture.gaussians import bhattacharyya
+from ebem_dist.mixture.model import Model
+from ebem_dist.store.records import Label
+
+_SAME_COMPONENT = 1.5
+"""The largest Bhattacharyya distance at which a new component inherits an old one's number."""
+
+
+class Legend(NamedTuple):
+    model: Model
+    """Predicts the classes."""
+    labels: list[Label]
+    """One for each class, then one for the noise if there is any."""
+
+    @property
+    def numbers(self) -> Array:
+        return np.array([label.number for label in self.labels])
+
+
+def distinct_colour(number: int) -> str:
+    """Hues a golden angle apart, at alternating lightness."""
+    rgb = colorsys.hls_to_rgb(
+        (0.58 + 0.382 * (number - 1)) % 1, (0.62, 0.42, 0.52)[number % 3], 0.7
+    )
+    return "#" + bytes(round(255 * value) for value in rgb).hex()
+
+
+def check_groups(groups: Sequence[str]) -> None:
+    single = len(groups) == 1 and re.fullmatch(r"auto|[1-9]\d*", groups[0])
+    if not single and not all(map(NAMED_GROUP.fullmatch, groups)):
+        raise UsageError(
+            f"--group is {' '.join(groups)!r}. Give auto, a number of classes, "
+            "or named groups of labels such as pore=1,3."
+        )
+
+
+def legend_of(fitted: Fitted, groups: Sequence[str], earlier: Sequence[Label] = ()) -> Legend:
+    """Classes of components keep the numbers of the `earlier` labels that they most resemble."""
+    model = fitted.outcome.model
+    if groups and "=" in groups[0]:
+        owners, names = _named(fitted.numbers, groups)
+        grouping, numbers = Grouping.of(model, owners), list(range(1, len(names) + 1))
+    elif groups:
+        grouping = grouping_of(fitted, None if groups[0] == "auto" else int(groups[0]))
+        numbers = _inherited(fitted.numbers, grouping.classes, earlier)
+        names = [f"class {number}" for number in numbers]
+    elif fitted.classes:
+        grouping = grouping_of(fitted, None)
+        numbers, names = fitted.classes["numbers"], fitted.classes["names"]
+    else:
+        grouping, numbers = Grouping(model.mixture.without(), model), fitted.numbers.tolist()
+        names = [f"component {number}" for number in numbers]
+    members = [grouping.classes == index for index in range(len(names))]
+    means = np.concatenate([model.mixture.pooled(own).means for own in members])
+    colours = fitted.features and fitted.features.colours(
+        means, fitted.data["low"], fitted.data["high"]
+    )
+    labels = [
+        Label(
+            n,
+            name,
+            distinct_colour(n),
+            colours[i] if colours else None,
+            fitted.numbers[own].tolist(),
+        )
+        for i, (n, name, own) in enumerate(zip(numbers, names, members, strict=True))
+    ]
+    if model.mixture.noise:
+        labels.append(Label(max(numbers) + 1, "noise", "#808080"))
+    return Legend(grouping.model, labels)
+
+
+def grouping_of(fitted: Fitted, count: int | None) -> Grouping:
+    """The classes that the model was trained on, or those that its components form."""
+    model, valleys = fitted.outcome.model, fitted.outcome.valleys
+    if fitted.classes and count is None:
+        return Grouping.of(model, np.array(fitted.classes["owners"]))
+    if count is not None and count > len(model.mixture):
+        raise UsageError(
+            f"--group {count} asks for more classes than the model's {len(model.mixture)} "
+            f"components. Ask for fewer, or fit with -k {count} or more (and --refit)."
+        )
+    if fitted.features is None or not fitted.data:
+        return group(model, valleys, count)
+    from ebem_dist.imaging.classes import group_pixels
+
+    return group_pixels(model, valleys, count, fitted.data["low"], fitted.data["high"])
+
+
+def _named(numbers: Array, groups: Sequence[str]) -> tuple[Array, list[str]]:
+    """A component that no group lists stays a class of its own."""
+    owners, names = dict.fromkeys(numbers.tolist(), -1), []
+    for text in groups:
+        name, listed = text.split("=")
+        if name not in names:
+            names.append(name)
+        for number in map(int, listed.split(",")):
+            if owners.get(number) != -1:
+                fault = "lists it twice" if number in owners else f"the model has {sorted(owners)}"
+                raise UsageError(
+                    f"--group {text} names component {number}, but {fault}. Correct it."
+                )
+            owners[number] = names.index(name)
+    for number in sorted(number for number, owner in owners.items() if owner < 0):
+        owners[number] = len(names)
+        names.append(f"component {number}")
+    return np.array(list(owners.values())), names
+
+
+def _inherited(numbers: Array, classes: Array, earlier: Sequence[Label]) -> list[int]:
+    count, old = classes.max() + 1, [label for label in earlier if label.components]
+    if not old:
+        return list(range(1, count + 1))
+    shared = [
+        [np.isin(numbers[classes == c], o.components).sum() for o in old] for c in range(count)
+    ]
+    return _assign(-np.array(shared), 0, np.array([o.number for o in old]), earlier).tolist()  # type: ignore[no-any-return]
+
+
+def renumbered(new: Fitted, old: Fitted, earlier: Sequence[Label]) -> Fitted:
+    """The new model, with each component that resembles an old one under that one's number."""
+    if new.names != old.names or new.classes or old.classes:
+        return new
+    columns = np.intersect1d(new.outcome.model.columns, old.outcome.model.columns)
+    a, b = (one.outcome.model.mixture.marginal(columns) for one in (new, old))
+    costs = np.array([bhattacharyya(a, np.full(len(b), k), b, b.without()) for k in range(len(a))])
+    return replace(new, numbers=_assign(costs, _SAME_COMPONENT, old.numbers, earlier))
+
+
+def _assign(costs: Array, limit: float, numbers: Array, earlier: Sequence[Label]) -> Array:
+    """For each row, the number of its column in the best matching, or a number not yet used."""
+    from scipy.optimize import linear_sum_assignment
+
+    rows, columns = linear_sum_assignment(np.minimum(costs, limit))
+    close = costs[rows, columns] < limit
+    result = np.zeros(len(costs), np.int64)
+    result[rows[close]] = numbers[columns[close]]
+    unused = max([numbers.max(), *(label.number for label in earlier)]) + 1
+    result[result == 0] = unused + np.arange(len(costs) - close.sum())
+    return result

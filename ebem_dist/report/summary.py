@@ -1,0 +1,129 @@
+"""A store in a few lines, or as JSON. It imports nothing heavy, so that it answers at once."""
+
+from collections import Counter
+from dataclasses import asdict
+from itertools import zip_longest
+from statistics import median
+from typing import Any
+
+from ebem_dist.result import Store
+from ebem_dist.store.root import FORMAT
+
+_LISTED = 20
+
+
+def describe(store: Store) -> dict[str, Any]:
+    records = list(store.records.values())
+    done = [record for record in records if record.status == "done"]
+    totals = [sum(own) for own in zip_longest(*(record.counts for record in done), fillvalue=0)]
+    model, valid = _model(store), max(sum(totals[1:]), 1)
+    weights = dict(zip(model["numbers"], model["weights"], strict=True)) if model else {}
+    labels = []
+    for label in sorted(store.generation.labels, key=lambda label: label.number):
+        count = totals[label.number] if label.number < len(totals) else 0
+        weight = (
+            sum(weights[n] for n in label.components) if label.components else model["noise"][0]
+        )
+        labels.append(asdict(label) | {"count": count, "share": count / valid if done else weight})
+    sizes = [record.components for record in done if record.components]
+    return {
+        "store": str(store.root.folder),
+        "format": FORMAT,
+        "kind": store.kind,
+        "k": len(weights) or None,
+        "model": model or None,
+        "per_image_k": dict(sorted(Counter(sizes).items())) or None,
+        "median_k": median(sizes) if sizes else None,
+        "labels": labels,
+        "inputs": {
+            s: sum(r.status == s for r in records)
+            for s in ("done", "failed", "empty", "pending", "removed")
+        },
+        "no_data": totals[0] if totals else 0,
+        "failures": store.failures,
+        "drifting": store.drifting,
+        "settings": store.generation.settings,
+        "last_run": next(iter(store.root.runs(last=1)), None),
+    }
+
+
+def _model(store: Store) -> dict[str, Any]:
+    folder = store.generation.folder / "model"
+    facts = folder.attributes() or {}
+    for name in ("numbers", "weights", "means", "covariances", "columns") if facts else ():
+        facts[name] = (folder / name).read_array().tolist()
+    return {name: value for name, value in facts.items() if name != "arrays"}
+
+
+def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
+    """With `swatches`, each label's colour is shown by terminal escape codes."""
+    model, run, images = facts["model"], facts["last_run"], facts["kind"] == "images"
+    text = []
+    if model:
+        passes = (
+            f" ({model['passes'] + 1} passes over the data)"
+            if model["passes"] and not images
+            else ""
+        )
+        text.append(f"K = {facts['k']}: {model['reason']}{passes}")
+        text += [_label(label, model, swatches) for label in facts["labels"][: 3 * _LISTED]]
+        text += _more(len(facts["labels"]), 3 * _LISTED)
+        if unused := [n for i, n in enumerate(model["feature_names"]) if i not in model["columns"]]:
+            text.append(f"Features that add nothing: {', '.join(unused)}")
+    elif sizes := facts["per_image_k"]:
+        chosen = facts["settings"]["model"]
+        cap = chosen.get("max_components", 16)
+        capped = (
+            "" if {"k", "regions"} & chosen.keys() else f"; {sizes.get(cap, 0)} at the cap of {cap}"
+        )
+        text.append(
+            f"K for each image: median {facts['median_k']:g}, {min(sizes)} to {max(sizes)}{capped}"
+        )
+    text += run["notes"] if run else []
+    if any(facts["inputs"].values()):
+        counts = [f"{n:,} {s}" for s, n in facts["inputs"].items() if n or s in ("done", "failed")]
+        text.append(f"{'Images' if images else 'Files'}: {', '.join(counts)}{_this_run(run)}")
+    if facts["no_data"]:
+        what = "pixels hold no data" if images else "rows have a missing value"
+        text.append(f"{facts['no_data']:,} {what}, and have label 0")
+    failures = facts["failures"] or (run["failures"] if run and run["command"] == "fit" else {})
+    text += [f"  {name}: {cause}" for name, cause in list(failures.items())[:_LISTED]]
+    text += _more(len(failures), _LISTED)
+    if drifting := facts["drifting"]:
+        text.append(f"Drift: the model explains {len(drifting):,} badly, worst {drifting[0]}")
+    if run:
+        text += filter(
+            None, (run["alarm"], run["error"] and f"The last run failed: {run['error']}")
+        )
+        text.append(f"Time: {run['seconds']['all']:.1f} s")
+    return [*map(_printable, text), f"Result: {facts['store']}"]
+
+
+def _label(label: dict[str, Any], model: dict[str, Any], swatches: bool) -> str:
+    colour, members = label["mean_colour"], label["components"]
+    red, green, blue = bytes.fromhex((colour or label["colour"])[1:])
+    swatch = f"\x1b[48;2;{red};{green};{blue}m    \x1b[0m " if swatches else ""
+    if label["name"] == f"component {label['number']}" and members == [label["number"]]:
+        mean = model["means"][model["numbers"].index(label["number"])]
+        what = "mean " + " ".join(f"{value:.4g}" for value in mean[:8]) + " ..." * (len(mean) > 8)
+    else:
+        what = label["name"] + f" (components {', '.join(map(str, members))})" * bool(members)
+    shown = f"{swatch}{colour}  " if colour else swatch
+    return f"{label['number']:>5}  {shown}{label['share']:6.1%}  {what}"
+
+
+def _this_run(run: dict[str, Any] | None) -> str:
+    counts = run["counts"] if run else {}
+    parts = [f"{counts[key]:,} {words}" for key, words in _RUN_COUNTS.items() if counts.get(key)]
+    return f" ({', '.join(parts)})" if parts else ""
+
+
+_RUN_COUNTS = {"unchanged": "unchanged since the run before", "too_young": "left for the next run"}
+
+
+def _more(count: int, shown: int) -> list[str]:
+    return [f"  and {count - shown:,} more; see ebem info --json"] if count > shown else []
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,204 @@
+"""Zarr v3 nodes under a local path or an fsspec URL.
+
+Nodes are written here directly: the zarr library takes 5 ms to create an array, several times
+what labelling a photograph takes. They are read with the library.
+"""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.errors import EbemError
+
+METADATA = "zarr.json"
+_ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
+
+
+class StoreError(EbemError):
+    """The store cannot be read or written."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    url: str
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "Folder":
+        text = os.fspath(location).removeprefix("file://")
+        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.url}/{name}")
+
+    def __str__(self) -> str:
+        """Without any credential."""
+        return re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url) if self._remote else self.url
+
+    def read(self, name: str) -> bytes | None:
+        with self.reporting("read"), suppress(FileNotFoundError, NotADirectoryError):
+            if self._remote:
+                system, path = self._system()
+                return bytes(system.cat_file(f"{path}/{name}"))
+            return Path(self.url, name).read_bytes()
+        return None
+
+    def write(self, name: str, data: bytes, *, exclusive: bool = False) -> None:
+        """Replace a file in one step. With `exclusive`, raise FileExistsError if there is one."""
+        with self.reporting("write"):
+            if self._remote:
+                system, path = self._system()
+                system.pipe_file(
+                    f"{path}/{name}", data, mode="create" if exclusive else "overwrite"
+                )
+                return
+            target = Path(self.url, name)
+            draft = target if exclusive else Path(self.url, f".{uuid.uuid4().hex}.partial")
+            try:
+                file = draft.open("xb")
+            except FileNotFoundError:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file = draft.open("xb")
+            try:
+                with file:
+                    file.write(data)
+                draft.replace(target)
+            except OSError:
+                draft.unlink(missing_ok=True)
+                raise
+
+    def children(self) -> list[str]:
+        """Raises NotADirectoryError if this is a file."""
+        with self.reporting("list"), suppress(FileNotFoundError):
+            if not self._remote:
+                return sorted(os.listdir(self.url))  # noqa: PTH208
+            system, path = self._system()
+            found = system.ls(path, detail=True)
+            if any(item["name"] == path and item["type"] == "file" for item in found):
+                raise NotADirectoryError(path)
+            names = (item["name"].rstrip("/") for item in found)
+            return sorted(name.rpartition("/")[2] for name in names if name != path)
+        return []
+
+    def remove(self) -> None:
+        with self.reporting("delete"), suppress(FileNotFoundError):
+            if self._remote:
+                system, path = self._system()
+                system.rm(path, recursive=True)
+            else:
+                shutil.rmtree(self.url)
+
+    def attributes(self) -> dict[str, Any] | None:
+        """None if there is no node here."""
+        data = self.read(METADATA)
+        if data is None:
+            return None
+        try:
+            return dict(json.loads(data).get("attributes", {}))
+        except (ValueError, AttributeError):
+            raise StoreError(
+                f"{self}/{METADATA} is damaged; restore it from a copy, or use another output"
+            ) from None
+
+    def write_group(
+        self, attributes: dict[str, Any] | None = None, exclusive: bool = False
+    ) -> None:
+        self._describe({"node_type": "group", "attributes": attributes or {}}, exclusive)
+
+    def declare_array(
+        self,
+        shape: Sequence[int],
+        chunks: Sequence[int],
+        dtype: np.dtype[Any],
+        dimensions: Sequence[str] | None = None,
+    ) -> None:
+        text = dtype.kind == "O"
+        layout = {"name": "bytes", "configuration": {"endian": "little"}}
+        grid = {"chunk_shape": [max(size, 1) for size in chunks]}
+        self._describe(
+            {
+                "node_type": "array",
+                "shape": list(shape),
+                "data_type": "string" if text else dtype.name,
+                "chunk_grid": {"name": "regular", "configuration": grid},
+                "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+                "fill_value": "" if text else 0,
+                "codecs": [{"name": "vlen-utf8", "configuration": {}} if text else layout, _ZSTD],
+                "attributes": {},
+            }
+            | ({"dimension_names": list(dimensions)} if dimensions else {})
+        )
+
+    def write_chunk(self, index: Sequence[int], chunks: Sequence[int], values: Array) -> None:
+        """Write one whole chunk of this array; `values` is smaller at the array's far edges."""
+        from numcodecs import VLenUTF8, Zstd
+
+        text = values.dtype.kind == "O"
+        if values.shape != tuple(chunks):
+            whole = np.full(chunks, "" if text else 0, values.dtype)
+            whole[tuple(map(slice, values.shape))] = values
+            values = whole
+        little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+        raw = VLenUTF8().encode(values) if text else little
+        self.write(".".join(["c", *map(str, index)]), Zstd(level=1).encode(raw))
+
+    def write_array(self, values: Array) -> None:
+        """An array in one chunk. Its metadata come last, so it is whole if it exists."""
+        if values.size:
+            self.write_chunk([0] * values.ndim, values.shape, values)
+        self.declare_array(values.shape, values.shape, values.dtype)
+
+    def read_array(self) -> Array:
+        values: Array = self.open_array()[...]
+        return values
+
+    def open_array(self) -> Any:
+        import zarr
+
+        with self.reporting("read"):
+            return zarr.open_array(self.url, mode="r", zarr_format=3)
+
+    def _describe(self, node: dict[str, Any], exclusive: bool = False) -> None:
+        text = json.dumps({"zarr_format": 3} | node, allow_nan=False, separators=(",", ":"))
+        self.write(METADATA, text.encode(), exclusive=exclusive)
+
+    @property
+    def _remote(self) -> bool:
+        return "://" in self.url
+
+    def _system(self) -> tuple[Any, str]:
+        import fsspec
+
+        return fsspec.url_to_fs(self.url, use_listings_cache=False)  # type: ignore[no-any-return]
+
+    @contextmanager
+    def reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            signal = NotADirectoryError if verb == "list" else FileExistsError
+            if isinstance(error, (signal, EbemError)):
+                raise
+            cause = getattr(error, "strerror", None) or str(error).replace(self.url, str(self))
+            raise StoreError(
+                f"Cannot {verb} {self}: {cause}. Check the path, the free space and your access, "
+                "then run the same command again; finished work is kept."
+            ) from None
+
+
+def escape(name: str) -> str:
+    """One node name for any input name. `~` and two hex digits stand for a byte."""
+    raw = name.encode("utf-8", "surrogateescape")
+    safe = re.sub(rb"[^A-Za-z0-9._-]|^[._]|^z(?=arr\.json$)|\.$", lambda m: b"~%02X" % m[0][0], raw)
+    if len(safe) > 200:
+        return f"{safe[:160].decode()}~~{uuid.uuid5(uuid.NAMESPACE_URL, raw.hex()).hex}"
+    return safe.decode()

@@ -1,0 +1,97 @@
+"""One writer to a store, with no lock for a person to remove after a crash.
+
+A run holds the highest-numbered lease and rewrites it every few seconds. Numbers are taken by
+exclusive creation, so of two runs that find the same lease dead, one wins.
+"""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from ebem_dist.store.folder import Folder, StoreError
+
+BEAT = 2.0
+EXPIRY = 30.0
+"""Seconds without a beat after which a run on another machine counts as dead."""
+
+
+class Lease:
+    def __init__(self, store: Folder) -> None:
+        self._store, self._folder = store, store / "leases"
+        self._owner = {"host": socket.gethostname(), "pid": os.getpid(), "born": _born(os.getpid())}
+        earlier = self._numbers()
+        self.after_crash = bool(earlier)
+        if earlier and self._is_alive(self._folder / str(earlier[-1])):
+            raise self._busy()
+        self._number = max(earlier, default=0) + 1
+        self._own = self._folder / str(self._number)
+        try:
+            self._own.write_group(self._owner, exclusive=True)
+        except FileExistsError:
+            raise self._busy() from None
+        self._folder.write_group()
+        for number in earlier:
+            (self._folder / str(number)).remove()
+        self._stop = threading.Event()
+        self._heart = threading.Thread(target=self._beat, name="ebem-lease", daemon=True)
+        self._heart.start()
+
+    def check(self) -> None:
+        if self._numbers()[-1:] != [self._number]:
+            raise StoreError(
+                f"Another run took over {self._store} while this one was stalled. "
+                "Let that run finish, then run again."
+            )
+
+    def release(self) -> None:
+        self._stop.set()
+        self._heart.join()
+        self._own.remove()
+
+    def _beat(self) -> None:
+        while not self._stop.wait(BEAT):
+            with suppress(StoreError):  # The run's own next write reports it.
+                self.check()
+                self._own.write_group(self._owner | {"beat": time.time()})
+
+    def _numbers(self) -> list[int]:
+        return sorted(int(name) for name in self._folder.children() if name.isdigit())
+
+    def _is_alive(self, lease: Folder) -> bool:
+        """Watch for a beat, since the clocks of two machines need not agree."""
+        first, deadline = _holder(lease), time.monotonic() + EXPIRY
+        if first.get("host") == self._owner["host"]:
+            return bool(_born(first["pid"]) == first["born"])
+        if not first:
+            deadline -= EXPIRY - 2 * BEAT  # Its run died while writing it, or is writing it now.
+        while time.monotonic() < deadline:
+            time.sleep(BEAT / 8)
+            if (now := _holder(lease)) != first:
+                return bool(now)
+        return False
+
+    def _busy(self) -> StoreError:
+        return StoreError(
+            f"{self._store} is being written by another run. Wait for it to end, "
+            "or choose another output."
+        )
+
+
+def _holder(lease: Folder) -> dict[str, Any]:
+    with suppress(StoreError):
+        return lease.attributes() or {}
+    return {}
+
+
+def _born(pid: int) -> int | None:
+    """Ticks from the boot to the start of a process, which tell it from a namesake."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return round((process.create_time() - psutil.boot_time()) * 100)  # type: ignore[no-any-return]
+    return None
