@@ -16,8 +16,8 @@ from ebem_dist.mixture.summary import Summary
 PIXEL_RESOLUTION = 2 / 255
 """The share of an image's range of values below which detail is ignored."""
 GAP_THRESHOLD, RATIO_THRESHOLD = 0.2, 0.1
-PLAINLY_NOT_GAUSSIAN = 2.5
-"""A single component is split when its gap is this many thresholds."""
+PLAINLY_NOT_GAUSSIAN = 0.5
+"""The gap at which one component is split whatever its weight, at the usual threshold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,9 @@ def _resolution(profile: Profile, plan: Plan) -> Array:
         return np.broadcast_to(given, profile.scale.shape)
     if not plan.pixels:
         return profile.lattice(least_levels=4, whole=True) / 2
-    span = np.where(profile.span > 0, profile.span, profile.scale)
+    # Quantiles ignore hot pixels, but would magnify the noise of a nearly blank 8-bit image.
+    span = np.maximum(profile.span, np.minimum(profile.high - profile.low, 255 * profile.step))
+    span = np.where(span > 0, span, profile.scale)
     return np.maximum(profile.lattice(least_levels=12, whole=False) / 2, PIXEL_RESOLUTION * span)
 
 
@@ -96,9 +98,10 @@ def _rule(plan: Plan, transform: Transform) -> Rule:
     if plan.stop == "ratio":
         return Gaussianity(plan.threshold or RATIO_THRESHOLD, log_volume=transform.log_volume)
     if plan.stop == "gap":
-        # A gap is a sum over axes, so the same shape shows a smaller one in fewer of them.
-        d = len(transform.frame.columns)
-        usual = GAP_THRESHOLD * (min(d / 3, 1) ** 1.5 if plan.pixels else 1)
+        # A gap adds up over axes, so the same flaw shows less in grey values than in colours.
+        axes = min(len(transform.frame.columns) / 3, 1) if plan.pixels else 1
+        usual = GAP_THRESHOLD * max(axes, 0.5)
         threshold = plan.threshold or usual
-        return Gaussianity(threshold, PLAINLY_NOT_GAUSSIAN * max(threshold, usual))
+        outlier = PLAINLY_NOT_GAUSSIAN * axes**2 * max(threshold / usual, 1)
+        return Gaussianity(threshold, outlier)
     return Length(plan.stop, plan.penalty, plan.min_gain)

@@ -11,6 +11,7 @@ from ebem_dist.arrays import Array
 from ebem_dist.growth.view import View
 from ebem_dist.mixture.family import Family
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.model import Model
 
 Cost = tuple[float, float]
 """Compared in order: how far a mixture is from admissible, then its length per point."""
@@ -122,6 +123,10 @@ class Given(Rule):
         return missed, excess / n - log_likelihood
 
 
+_FAR, _LEAST_STRAY = 18.0, 4e-4
+"""Nats under every peak (six standard deviations), and the share of the data that may lie there."""
+
+
 @dataclass(frozen=True)
 class Gaussianity(Rule):
     """Grow until the weighted gap is under a threshold, and no component stands out."""
@@ -154,4 +159,17 @@ class Gaussianity(Rule):
     def _outliers(self, view: View) -> list[int]:
         doubt = 2 / np.sqrt([len(sample) + 1 for sample in view.samples])
         plain = (view.gaps > self.outlier + doubt) & (view.mixture.weights > 0.01)
+        if not plain.any() and self.outlier < math.inf:
+            plain = _strays(view) > _LEAST_STRAY
         return [k for k in view.ranking if plain[k]]
+
+
+def _strays(view: View) -> Array:
+    """For each component, the share of all the data that falls to it but lies far outside it.
+
+    A small, distant patch may have no point in the sample from which a gap is read.
+    """
+    mixture, worst = view.mixture, view.worst
+    far = worst[worst[:, -1] < mixture.factors.offsets[:-1].min() - _FAR - mixture.dimension]
+    owners = Model.of(mixture.with_noise(0.0, 0.0)).predict(far[:, :-2]).labels
+    return np.bincount(owners, far[:, -2], len(mixture)) / view.total

@@ -32,25 +32,43 @@ def group_pixels(
     classes than components.
     """
     mixture = model.reduced.with_noise(0.0, 0.0)
-    if count is not None and count >= len(mixture):
-        return Grouping.of(model, np.arange(len(mixture)))
-    under = _under(mixture)
-    hosts = _hosts(mixture, under, low[model.columns], high[model.columns])
+    everyone = np.arange(len(mixture))
+    if count is not None and count > len(mixture):
+        return Grouping.of(model, everyone)
+    under, clipped = _under(mixture), _clipped(mixture, low[model.columns], high[model.columns])
+    hosts = _hosts(mixture, under, clipped)
+    peaks = _peaks(mixture, valleys, under, hosts)
+    pure = (peaks >= 0) & (hosts == everyone)
+    parts, parents = _sliced(model, under, peaks < 0)
+    sliced, pooled = peaks[parents] < 0, mixture.weights * pure / (mixture.weights @ pure)
+    usual = np.tensordot(pooled, mixture.covariances, 1)
+    # A spike counts as more of its host, wherever it lies.
+    means = Model(parts, model.columns).reduced.means
+    means = np.where(sliced[:, None], means, mixture.means[hosts[parents]])
+    # How wide a clipped material is cannot be seen, so it is taken to be like the others.
+    widths = np.where(clipped.any(axis=1)[:, None, None], usual, mixture.covariances)[pure]
+    apart = means.T - mixture.means[pure, :, None]
+    nearest = (apart * np.linalg.solve(widths, apart)).sum(axis=1).argmin(axis=0)
+    owners = np.where(sliced, peaks[pure][nearest], peaks[parents])
+    if count is not None:
+        places = np.linalg.solve(np.linalg.cholesky(usual), means.T).T
+        owners = _exactly(count, places, parts.weights, owners, sliced)
+    return _grouping(model, parts, parents, owners)
+
+
+def _peaks(mixture: Mixture, valleys: Array, under: Array, hosts: Array) -> Array:
+    """The peak to which each component belongs, or -1 for a broad one that has none of its own."""
     everyone, valleys = np.arange(len(mixture)), valleys.copy()
     valleys[everyone, hosts] = valleys[hosts, everyone] = 0
-    peaks = group(Model.of(mixture), valleys).classes[hosts]
-    heights = Model.of(mixture).log_densities(mixture.means)
+    spikes, heights = hosts != everyone, Model.of(mixture).log_densities(mixture.means)
+    peaks = group(Model.of(mixture), valleys).classes
     lesser = ((peaks == peaks[:, None]) & (heights > heights[:, None])).any(axis=1)
-    broad = lesser & under[:, hosts == everyone].any(axis=1) & (hosts == everyone)
-    broad[hosts[hosts != everyone]] = False
-    parts, parents = _sliced(model.mixture, mixture, under, broad, model.columns)
-    # A spike counts as more of its host, wherever it lies.
-    places = np.where(
-        broad[parents, None], parts.means[:, model.columns], mixture.means[hosts[parents]]
-    )
-    places = places @ _whitener(mixture, ~broad & (hosts == everyone)).T
-    owners = _classes(places, parts.weights, np.where(broad, -1, peaks)[parents], count)
-    return _grouping(model, parts, parents, owners)
+    broad = lesser & under[:, ~spikes].any(axis=1) & ~spikes & ~np.isin(everyone, hosts[spikes])
+    # Mixed pixels fill the valley between two materials, and must not join them.
+    rest, peaks = np.flatnonzero(~broad), np.full(len(mixture), -1)
+    peaks[rest] = group(Model.of(mixture.replace(rest)), valleys[np.ix_(rest, rest)]).classes
+    result: Array = peaks[hosts]
+    return result
 
 
 def _under(mixture: Mixture) -> Array:
@@ -62,13 +80,23 @@ def _under(mixture: Mixture) -> Array:
     return result
 
 
-def _hosts(mixture: Mixture, under: Array, low: Array, high: Array) -> Array:
+def _widths(mixture: Mixture) -> Array:
+    result: Array = np.sqrt(np.einsum("kii->ki", mixture.covariances))
+    return result
+
+
+def _clipped(mixture: Mixture, low: Array, high: Array) -> Array:
+    """(K, d): whether a component is centred on the end of a feature's range."""
+    result: Array = np.minimum(mixture.means - low, high - mixture.means) < 0.6 * _widths(mixture)
+    return result
+
+
+def _hosts(mixture: Mixture, under: Array, clipped: Array) -> Array:
     """For a spike of clipped values, the component whose tail it is; for others, themselves."""
-    means, widths = mixture.means, np.sqrt(np.einsum("kii->ki", mixture.covariances))
-    at_limit = np.minimum(means - low, high - means) < 0.6 * widths
+    means, widths = mixture.means, _widths(mixture)
     hosts = np.arange(len(mixture))
-    for spike in np.flatnonzero(at_limit.any(axis=1)):
-        wider = (widths > _NARROW * widths[spike]) & at_limit[spike]
+    for spike in np.flatnonzero(clipped.any(axis=1)):
+        wider = (widths > _NARROW * widths[spike]) & clipped[spike]
         apart = mixture.separations[:, spike]
         fits = wider.any(axis=1) & (apart < _REACH**2)
         # What leads on to a peak on its far side is a boundary between two pure colours.
@@ -84,10 +112,9 @@ def _hosts(mixture: Mixture, under: Array, low: Array, high: Array) -> Array:
     return hosts
 
 
-def _sliced(
-    whole: Mixture, mixture: Mixture, under: Array, broad: Array, columns: Array
-) -> tuple[Mixture, Array]:
+def _sliced(model: Model, under: Array, broad: Array) -> tuple[Mixture, Array]:
     """The mixture with each broad component cut across its length, and each part's parent."""
+    whole, mixture, columns = model.mixture, model.reduced, model.columns
     parents = np.repeat(np.arange(len(whole)), np.where(broad, len(_CUTS), 1))
     weights, means, covariances = (
         a[parents] for a in (whole.weights, whole.means, whole.covariances)
@@ -107,22 +134,24 @@ def _sliced(
     return Mixture(weights, means, covariances, whole.noise, whole.noise_log_density), parents
 
 
-def _whitener(mixture: Mixture, chosen: Array) -> Array:
-    """Makes the chosen components round on average."""
-    pooled = np.tensordot(mixture.weights * chosen, mixture.covariances, 1)
-    return np.linalg.inv(np.linalg.cholesky(pooled))
+def _exactly(count: int, places: Array, weights: Array, peaks: Array, sliced: Array) -> Array:
+    """Each part's class, of `count`: peaks are joined, or classes are found beside them."""
+    if count <= len(np.unique(peaks)):
+        return _ward(places, weights, peaks, np.full(len(peaks), -1), count)
+    classes = _ward(places, weights, np.arange(len(peaks)), np.where(sliced, -1, peaks), count)
+    # A class is where its whole components are, or else in the middle of its slices.
+    names = np.unique(classes)
+    members = classes == names[:, None]
+    whole = members & ~sliced
+    members = weights * np.where(whole.any(axis=1)[:, None], whole, members)
+    centres = members @ places / members.sum(axis=1)[:, None]
+    settled = np.where(sliced, names[_squares(places, centres).argmin(axis=1)], classes)
+    return settled if len(np.unique(settled)) == count else classes
 
 
-def _classes(places: Array, weights: Array, peaks: Array, count: int | None) -> Array:
-    """A number for each part's class. `peaks` are those that parts belong to, or -1 for slices."""
-    squares = ((places - places[:, None]) ** 2).sum(axis=2)
-    nearest = peaks[np.where(peaks >= 0, squares, np.inf).argmin(axis=1)]
-    nearest = np.where(peaks >= 0, peaks, nearest)
-    if count is None:
-        return nearest
-    if count <= len(np.unique(nearest)):
-        return _ward(places, weights, nearest, np.full(len(peaks), -1), count)
-    return _ward(places, weights, np.arange(len(peaks)), peaks, count)
+def _squares(a: Array, b: Array) -> Array:
+    result: Array = ((a[:, None] - b) ** 2).sum(axis=2)
+    return result
 
 
 def _ward(places: Array, weights: Array, classes: Array, peaks: Array, count: int) -> Array:
@@ -131,7 +160,7 @@ def _ward(places: Array, weights: Array, classes: Array, peaks: Array, count: in
         members = classes == names[:, None]
         masses, theirs = members @ weights, np.where(members, peaks, -1).max(axis=1)
         centres = (members * weights) @ places / masses[:, None]
-        costs = ((centres - centres[:, None]) ** 2).sum(axis=2) / (1 / masses + 1 / masses[:, None])
+        costs = _squares(centres, centres) / (1 / masses + 1 / masses[:, None])
         costs[(theirs != theirs[:, None]) & (np.minimum(theirs, theirs[:, None]) >= 0)] = np.inf
         np.fill_diagonal(costs, np.inf)
         first, second = np.unravel_index(costs.argmin(), costs.shape)

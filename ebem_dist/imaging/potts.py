@@ -13,9 +13,9 @@ from ebem_dist.arrays import Array
 from ebem_dist.mixture.kernels import posteriors
 from ebem_dist.mixture.lanes import LANES, exp, fill, if_greater, load, maximum, store
 
-DOUBT = 0.003
-"""Added to every posterior, so that neighbours can overrule a pixel however sure it is."""
-ACROSS_EDGES = 0.25
+DOUBT = 0.02
+"""Added to every posterior, which bounds how long one pixel can hold out against its neighbours."""
+ACROSS_EDGES = 0.4
 """The share of the coupling that is left across the sharpest edge."""
 
 

@@ -57,5 +57,5 @@ def pieces(cues: Cues, seed: int) -> tuple[Array, Outcome]:
     )
     rows = Rows(cues.features[cues.valid])
     outcome = fit(rows, plan, summary=rows.summary(seed, _SAMPLE))
-    labels = smooth(cues.features, cues.valid, outcome.model, 0.4)
+    labels = smooth(cues.features, cues.valid, outcome.model, 0.3)
     return connected(drop_small(labels, 4)), outcome

@@ -19,10 +19,12 @@ from ebem_dist.mixture.model import Model
 
 __all__ = ["drop_small", "halo", "smooth"]
 
-PULL = 8.0
+PULL = 12.0
 """Nats by which a pixel is drawn to a class that it and all its neighbours hold, at strength 1."""
 CONTRAST = 3.0
 """The difference, in standard deviations within a class, at which an edge halves the coupling."""
+LEVELLING = 0.4
+"""The part of a class's log-prior that neighbours replace. With all of it, rare classes erode."""
 _BLOCK = 1 << 21
 """Feature values that are worked on at a time."""
 _FARTHEST = 1e6
@@ -88,9 +90,11 @@ class _Field:
             contrast_scale(model),
         )
         self._dtype: Any = np.float32 if abs(shifts).max() < 1e4 else np.float64
+        owners = np.arange(len(shifts)) if model.owners is None else model.owners.astype(np.intp)
+        priors = np.bincount(owners, model.mixture.weights)[owners]
+        offsets = offsets[:-1] - LEVELLING * np.clip(strength, 0, 1) * np.log(priors)
         arrays = (whiteners * (self._scale / frame.scale), shifts, offsets)
         first, second, third = (array.astype(self._dtype) for array in arrays)
-        owners = np.arange(len(shifts)) if model.owners is None else model.owners.astype(np.intp)
         self._mixture = (first, second, third, diagonal, owners)
         self._classes, self._pull = model.classes, PULL * max(strength, 0) / (2 * ndim + 1)
 
