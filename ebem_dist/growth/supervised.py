@@ -13,13 +13,19 @@ from ebem_dist.growth.valleys import modelled_valleys
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.model import Model
 
+_PIXEL_THRESHOLD = 0.02
+"""A class's components are never seen, and its tails decide its borders: so fit it closely."""
+
 
 def fit_classes(
     classes: list[tuple[Array, Array]], plan: Plan, threads: int = 1
 ) -> tuple[Outcome, Array]:
     """Fit each class's finite (rows, weights): the joint outcome, and each component's class."""
     plan = replace(plan, noise=False, select_features=False)
-    everything = Rows(*map(np.concatenate, zip(*classes, strict=True)))
+    if plan.pixels and plan.stop == "gap" and plan.threshold is None:
+        plan = replace(plan, threshold=_PIXEL_THRESHOLD)
+    rows, masses = map(np.concatenate, zip(*classes, strict=True))
+    everything = Rows(rows, masses)
     problem = Problem.of(everything.summary(plan.seed), plan)
     priors = np.array([weights.sum() for _, weights in classes])
     priors /= priors.sum()

@@ -46,7 +46,7 @@ def group_pixels(
     means = Model(parts, model.columns).reduced.means
     means = np.where(sliced[:, None], means, mixture.means[hosts[parents]])
     # How wide a clipped material is cannot be seen, so it is taken to be like the others.
-    widths = np.where(clipped.any(axis=1)[:, None, None], usual, mixture.covariances)[pure]
+    widths = np.where(clipped.any(axis=1).reshape(-1, 1, 1), usual, mixture.covariances)[pure]
     apart = means.T - mixture.means[pure, :, None]
     nearest = (apart * np.linalg.solve(widths, apart)).sum(axis=1).argmin(axis=0)
     owners = np.where(sliced, peaks[pure][nearest], peaks[parents])
@@ -98,7 +98,8 @@ def _hosts(mixture: Mixture, under: Array, clipped: Array) -> Array:
     for spike in np.flatnonzero(clipped.any(axis=1)):
         wider = (widths > _NARROW * widths[spike]) & clipped[spike]
         apart = mixture.separations[:, spike]
-        fits = wider.any(axis=1) & (apart < _REACH**2)
+        larger = mixture.entropies > mixture.entropies[spike]
+        fits = wider.any(axis=1) & larger & (apart < _REACH**2)
         # What leads on to a peak on its far side is a boundary between two pure colours.
         for k in np.flatnonzero(fits):
             towards = np.linalg.solve(mixture.covariances[k], means[spike] - means[k])

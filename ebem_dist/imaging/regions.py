@@ -13,7 +13,7 @@ from ebem_dist.imaging.merging import Graph, merge
 from ebem_dist.imaging.smoothing import smooth
 from ebem_dist.imaging.specks import connected, drop_small
 
-DISTINCT = 4.5
+DISTINCT = 4.8
 """How distinct two neighbours must be to stay apart, at coarseness 1."""
 _SAMPLE = 2048
 _MOST = np.iinfo(np.uint16).max

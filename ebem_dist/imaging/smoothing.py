@@ -159,4 +159,5 @@ def _neighbours(steps: tuple[int, ...], jumps: list[int]) -> Array:
     A pixel is its own neighbour, or parallel updates would flip a chequerboard for ever.
     """
     within = [(0, sign * jump) for jump in jumps for sign in (-1, 1)]
-    return np.multiply.outer(np.array(steps), np.array([(0, 0), *within, (-1, 0), (1, 0)]))
+    table: Array = np.multiply.outer(steps, [(0, 0), *within, (-1, 0), (1, 0)])
+    return table
