@@ -183,7 +183,9 @@ class Shards:
     memo: Memo | None = None
 
     @classmethod
-    def of(cls, engine: Engine, shards: Sequence[Sequence[Piece]], d: int, memo: Memo) -> "Shards":
+    def of(
+        cls, engine: Engine, shards: Sequence[Sequence[Piece]], d: int, memo: Memo | None
+    ) -> "Shards":
         return cls(engine, shards, [sum(piece.size for piece in own) for own in shards], d, memo)
 
     def summary(self, seed: int) -> Summary:

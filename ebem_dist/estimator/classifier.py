@@ -1,6 +1,6 @@
 """Classification by mixtures that choose their own size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from ebem_dist.estimator.parameters import Parameters
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.supervised import fit_classes
 from ebem_dist.mixture.model import Model
-from ebem_dist.mixture.summary import usable_weights
+from ebem_dist.mixture.summary import collapse, usable_weights
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -23,8 +23,8 @@ class EBEMClassifier(ClassifierMixin, Parameters):  # type: ignore[misc]
     """Predicts the class with the largest posterior under Gaussian mixtures.
 
     `strategy` is "per_class", for one mixture for each class, or "cluster", for one mixture of
-    all points whose components each take the class that they explain best. The other parameters
-    are those of `EBEM`. A row with a missing value gets the classes' priors.
+    all points, with no fewer components than classes, of which each takes the class that it
+    explains best. The other parameters are those of `EBEM`. A row with a missing value gets the classes' priors.
 
     Attributes
     ----------
@@ -48,13 +48,16 @@ class EBEMClassifier(ClassifierMixin, Parameters):  # type: ignore[misc]
             raise InputError("Every sample_weight is zero, or its row is missing a value.")
         rows, codes, weights = rows[weights > 0], codes[weights > 0], weights[weights > 0]
         self.class_prior_ = np.bincount(codes, weights, len(self.classes_)) / weights.sum()
+        present = np.flatnonzero(self.class_prior_)
         if self.strategy == "per_class":
-            present = np.flatnonzero(self.class_prior_)
-            classes = [(rows[codes == code], weights[codes == code]) for code in present]
+            classes = [collapse(rows[codes == code], weights[codes == code]) for code in present]
             outcome, owners = fit_classes(classes, plan, self._threads)
             owners = present[owners]
         else:
-            outcome = fit(Rows(rows, weights, self._threads), plan, threads=self._threads)
+            source, least = Rows(rows, weights, self._threads), len(present)
+            outcome = fit(source, plan, threads=self._threads)
+            if plan.n_components is None and len(outcome.model.mixture) < least:
+                outcome = fit(source, replace(plan, n_components=least), threads=self._threads)
             shares = outcome.model.predict(rows, probabilities=True).probabilities
             owners = np.array([np.bincount(codes, own * weights).argmax() for own in shares.T])
         mixture = outcome.model.mixture

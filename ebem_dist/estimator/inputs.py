@@ -71,14 +71,14 @@ def lazily(function: Callable[[Array], Array], x: Any, dtype: Any, width: int | 
 def lazy_source(x: Any, weights: Any, threads: int) -> Source:
     """The blocks of a Dask collection as shards, on the current client if there is one."""
     import dask.array as da
-    from distributed import default_client
+    from distributed import Client
 
     from ebem_dist.engine.cluster import spare_memory
     from ebem_dist.engine.shards import Loaded, Shards, shard
     from ebem_dist.engine.tasks import Engine, task
 
     try:
-        client = default_client()
+        client = Client.current()
     except ValueError:
         client = None
     engine = Engine(client, threads=threads, memory=spare_memory(client))

@@ -227,7 +227,8 @@ class _Fitting:
         free = self.plan.covariance_type == "auto" and self.plan.n_components is None
         scarce = stage.observations < _SCARCE * problem.family.parameters(count + 1)
         if free and scarce and d > 2 and problem.rule.reconsiders:
-            for name in ("diag", "tied"):
+            # With hardly more points than columns, any cloud looks split along some direction.
+            for name in ("diag", "tied") if stage.observations > 8 * d else ("diag",):
                 other = problem.with_covariance(name)
                 results.append((name, other, *self._grow(other, self._stage(other, *sample), None)))
         return min(results, key=lambda result: result[2].cost)

@@ -170,7 +170,7 @@ class Growth:
             return move.tested and promise(move) < current.cost
 
         if self.plan.growth == "sequential":
-            return next(moves.addition(view, self.plan.R, self.plan.m0), None)
+            return next(moves.addition(view, self.plan.R, self.plan.m0, stalls), None)
         options = self._splits(view, _FRESH if self.rule.reconsiders else 2)
         if self.rule.reconsiders:
             options += moves.birth(view)
@@ -190,7 +190,9 @@ class Growth:
             ranking = ranking[:1]
         own = self.family.component_parameters + 1
         found = view.splits(splitter, ranking, fresh, self.threads if own > 100 else 1)
-        gains = {k: mixture.weights[k] * max(s.gain or 0, -1) for k, s in found.items()}
+        gains = {
+            k: mixture.weights[k] * (s.gain or 0) for k, s in found.items() if s.gain != -math.inf
+        }
         options = []
         for k in sorted(gains, key=gains.__getitem__, reverse=True)[:4]:
             (halves, gain), size = found[k], max(len(view.samples[k]), 2)
@@ -205,6 +207,8 @@ class Growth:
     def _settle(self, mixture: Mixture) -> Fit:
         """EM, without any component that it leaves empty."""
         fit = self.stage.converge(mixture)
+        if 0 < fit.mixture.noise * self.stage.data.total < 0.1 and not self.plan.noise:
+            fit = fit._replace(mixture=fit.mixture.with_noise(0.0, 0.0))
         alive = fit.mixture.weights * self.stage.data.total > 1e-3
         return fit if alive.all() else self._settle(fit.mixture.replace(np.flatnonzero(alive)))
 

@@ -8,12 +8,11 @@ import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.growth.view import View
-from ebem_dist.mixture.family import Family
 from ebem_dist.mixture.gaussians import Mixture, bhattacharyya
 from ebem_dist.mixture.model import Model
 
 DISTANT = 3.0
-"""Nats that a newborn component must gain per point. Less is a tail, not a cluster."""
+"""Nats that a newborn component must gain per point over the others. Less is a tail, not a cluster."""
 
 
 class Move(NamedTuple):
@@ -47,7 +46,7 @@ def birth(view: View) -> Iterator[Move]:
         return
     best = None
     for members in _groups(rows, least):
-        found = _newborn(rows, weights, background, weights * members, view.family, view.total)
+        found = _newborn(view, rows, weights, background, weights * members)
         if found is not None and (best is None or found[0] > best[0]):
             best = found
     if best is not None:
@@ -68,20 +67,21 @@ def _groups(rows: Array, least: int) -> Iterator[Array]:
 
 
 def _newborn(
-    rows: Array, weights: Array, background: Array, masses: Array, family: Family, total: float
+    view: View, rows: Array, weights: Array, background: Array, masses: Array
 ) -> tuple[float, Mixture, float] | None:
     """EM for one component against a fixed background: its gain in nats, itself, and its mass."""
+    nearest = view.worst[: len(rows), -1]
     for step in range(6):
         mass = float(masses.sum())
-        if not rows.shape[1] + 1 < mass < total / 2:
+        if not rows.shape[1] + 1 < mass < view.total / 2:
             return None
-        newborn = family.gaussians(rows, masses[None])
-        odds = Model.of(newborn).log_densities(rows) + math.log(mass / total) - background
-        lift = np.logaddexp(0, odds)
-        gain, masses = float(weights @ lift) - mass, weights * np.exp(odds - lift)
-        if gain < (DISTANT if step else DISTANT / 2) * mass:
+        newborn = view.family.gaussians(rows, masses[None])
+        own = Model.of(newborn).log_densities(rows) + math.log(mass / view.total)
+        lift = np.logaddexp(0, own - background)
+        masses = weights * np.exp(own - background - lift)
+        if masses @ (own - nearest) < (DISTANT if step else DISTANT / 2) * mass:
             return None
-    return gain, newborn, mass
+    return float(weights @ lift) - mass, newborn, mass
 
 
 def noise_on(view: View, log_density: float) -> Iterator[Move]:
@@ -95,12 +95,22 @@ def noise_on(view: View, log_density: float) -> Iterator[Move]:
         yield Move("noise on", view.mixture.with_noise(share, log_density), float(gains.max()))
 
 
-def addition(view: View, ratio: float, least: int) -> Iterator[Move]:
-    """Pavlov's step: a component for the points whose density is under the largest over R."""
+def addition(view: View, ratio: float, least: int, retries: int) -> Iterator[Move]:
+    """Pavlov's step: a component for the points whose density is under the largest over R.
+
+    Those often ring the whole cloud, so a retry takes them from one end of one component.
+    """
     rows, weights = view.pooled()
     densities = Model.of(view.mixture).log_densities(rows)
     weights = weights * (densities < densities.max(initial=-np.inf) - math.log(ratio))
-    if least <= weights.sum() * view.total < view.total:
+    if not least <= weights.sum() * view.total < view.total:
+        return
+    if retries:
+        k = view.ranking[(retries - 1) % len(view.ranking)]
+        axis = np.linalg.eigh(view.mixture.covariances[k])[1][:, -1]
+        owners = np.repeat(view.mixture.without(), [len(sample) for sample in view.samples])
+        weights = weights * (owners == k) * ((rows - view.mixture.means[k]) @ axis > 0)
+    if weights.any():
         newborn = view.family.gaussians(rows, weights[None])
         yield Move("addition", added(view.mixture, newborn, float(weights.sum())), math.inf)
 

@@ -52,12 +52,11 @@ def spectral(parent: Mixture, _sample: Array, _family: Family, rng: np.random.Ge
     return Split(Mixture(weights, means, np.array(covariances)))
 
 
-def by_likelihood(parent: Mixture, sample: Array, family: Family, rng: object) -> Split:
+def by_likelihood(parent: Mixture, sample: Array, family: Family, _rng: object) -> Split:
     """Race short two-component fits to the sample, and finish the best."""
     n, d = sample.shape
-    fallback = Split(principal_axis(parent, sample, family, rng).halves, -np.inf)
     if n < 4:
-        return fallback
+        return _untested(parent, sample, family)
     data = Points(sample)
     whole = family.gaussians(sample, np.ones((1, n)))
     least = 2 if family.covariance.diagonal or family.covariance.tied else d + 1.5
@@ -69,8 +68,14 @@ def by_likelihood(parent: Mixture, sample: Array, family: Family, rng: object) -
     best = max(raced, key=merit)
     best = max(best, em(data, best.mixture, family, 3e-4, 12), key=merit)
     if merit(best) == -np.inf:
-        return fallback
+        return _untested(parent, sample, family)
     return Split(best.mixture, best.log_likelihood + float(whole.entropies[0]))
+
+
+def _untested(parent: Mixture, sample: Array, family: Family) -> Split:
+    """For a sample that no fit can divide. One that is all one point must not be split."""
+    halves = principal_axis(parent, sample, family, None).halves
+    return Split(halves, 0.0 if (sample[1:] != sample[:-1]).any() else -np.inf)
 
 
 def _starts(sample: Array, whole: Mixture, family: Family) -> list[Mixture]:

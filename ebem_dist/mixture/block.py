@@ -102,7 +102,7 @@ _UNWANTED = {
 def expect(block: Block, _index: int, query: Query) -> Statistics:
     statistics = query.blank()
     masses, nearest = _UNWANTED[block.tiles.dtype]
-    kernels.sweep(*block, *query, statistics, masses, nearest)
+    kernels.sweep(block.tiles, block.weights, *query, statistics, masses, nearest)
     return statistics
 
 

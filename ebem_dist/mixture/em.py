@@ -76,6 +76,10 @@ def _extrapolate(a: Mixture, b: Mixture, c: Mixture) -> Mixture:
     return c
 
 
+class _Strayed(Exception):
+    """EM has left the neighbourhood in which a correction holds."""
+
+
 class _Corrected:
     """A sample's statistics plus their known error at one mixture: a control variate.
 
@@ -86,6 +90,7 @@ class _Corrected:
         self, sample: Data, exact: Statistics, total: float, anchor: Mixture, family: Family
     ) -> None:
         self.total, self._sample, self._anchor = total, sample, anchor
+        self.last_near = anchor
         self._scale = total / sample.total
         self._error = exact - self._scale * sample.expect(anchor, family)
         slabs = self._error[:-1]
@@ -93,6 +98,9 @@ class _Corrected:
         self._error[-1, 1, 0] -= self._likelihood(self._error, anchor, family)
 
     def expect(self, mixture: Mixture, family: Family) -> Statistics:
+        if not _is_near(mixture, self._anchor):
+            raise _Strayed
+        self.last_near = mixture
         move = np.tile(np.eye(mixture.dimension + 1), (len(mixture), 1, 1))
         move[:, 1:, 0] = self._anchor.means - mixture.means
         error = self._error.copy()
@@ -123,13 +131,18 @@ def em_in_few_passes(
         if not likelihood >= safe.log_likelihood - tol / 10:
             mixture, safe = safe.mixture, safe._replace(log_likelihood=-math.inf)
             continue
+        before = safe.log_likelihood
         safe = Fit(family.maximise(statistics, mixture), likelihood, passes)
         corrected = _Corrected(sample, statistics, data.total, mixture, family)
-        ahead = em(corrected, safe.mixture, family, tol / 1000, 40)
-        trusted = _is_near(ahead.mixture, safe.mixture)
         settled = mixture.distances(safe.mixture.means).max() < math.sqrt(tol)
-        mixture = ahead.mixture if trusted else safe.mixture
-        if settled and (not trusted or ahead.log_likelihood - likelihood < tol):
+        try:
+            promise = (
+                em(corrected, safe.mixture, family, tol / 1000, 40).log_likelihood - likelihood
+            )
+        except _Strayed:
+            promise = likelihood - before
+        mixture = safe.mixture if corrected.last_near is mixture else corrected.last_near
+        if settled and promise < tol:
             return Fit(mixture, likelihood, passes, True)
         last = safe
     return last

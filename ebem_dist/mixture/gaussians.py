@@ -45,7 +45,10 @@ class Mixture:
         whiteners, shifts = np.zeros((count, d, d)), np.zeros((count, d))
         offsets = np.empty(count + 1)
         offsets[count] = math.log(self.noise) + self.noise_log_density if self.noise else -np.inf
-        flags = _factorise(self.weights, self.means, self.covariances, whiteners, shifts, offsets)
+        covariances = (
+            self.covariances if self.covariances.flags.writeable else self.covariances.copy()
+        )
+        flags = _factorise(self.weights, self.means, covariances, whiteners, shifts, offsets)
         return Factors(whiteners, shifts, offsets, *flags)
 
     @property
