@@ -1,13 +1,11 @@
 """The Dask dashboard, loaded when someone first looks at it: its imports take a second."""
 
-from typing import Any
-
 from distributed import Scheduler
 from tornado import web
 
 
-async def attach(scheduler: Scheduler) -> str:
-    """Returns the dashboard's link."""
+def attach(scheduler: Scheduler, adds_dashboard: bool) -> None:
+    """Add the EBEM page to the scheduler's dashboard, or add both on the first request."""
     application = scheduler.http_application
 
     class Wake(web.RequestHandler):
@@ -17,9 +15,17 @@ async def attach(scheduler: Scheduler) -> str:
             if sleeper in application.applications:
                 application.applications.remove(sleeper)
                 connect(application, scheduler.http_server, scheduler)
+                _add_page(scheduler)
             self.redirect("/" + str(self.request.uri).lstrip("/\\"))
 
     sleeper = web.Application([(r".*", Wake)])
-    application.add_application(sleeper)
-    server: Any = scheduler.http_server
-    return f"http://{server.address}:{server.port}/status"
+    if any("Bokeh" in type(other).__name__ for other in application.applications):
+        _add_page(scheduler)
+    elif adds_dashboard:
+        application.add_application(sleeper)
+
+
+def _add_page(scheduler: Scheduler) -> None:
+    from ebem_dist.engine import page
+
+    page.add(scheduler)

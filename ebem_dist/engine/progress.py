@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,9 @@ _EVENT_EVERY = 0.5
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": record.created, "level": record.levelname, "message": record.getMessage()}
-        return json.dumps(line | getattr(record, "figures", {}))
+        figures = getattr(record, "figures", {}).items()
+        finite = {k: v for k, v in figures if not isinstance(v, float) or math.isfinite(v)}
+        return json.dumps(line | finite)
 
 
 def log_to_stderr(level: int, as_json: bool) -> None:
@@ -23,9 +26,6 @@ def log_to_stderr(level: int, as_json: bool) -> None:
     handler.setFormatter(_Json() if as_json else logging.Formatter("%(message)s"))
     log.handlers, log.propagate = [handler], False
     log.setLevel(level)
-    # These warn about valid files. A real fault reaches the user as the input's failure.
-    for name in ("tifffile", "imagecodecs"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 class Progress:
@@ -33,17 +33,21 @@ class Progress:
 
     def __init__(self, bars: bool = False) -> None:
         self.seconds: dict[str, float] = {}
-        self.figures: dict[str, Any] = {"stage": "Working", "total": None, "note": ""}
+        self.figures: dict[str, Any] = {"stage": "Working", "done": 0, "total": None, "note": ""}
         self.publish: Callable[[dict[str, Any]], None] = lambda _: None
         self._bars = bars
         self._draw: Callable[..., None] | None = None
-        self._logged = self._published = 0.0
+        self._logged, self._published = time.monotonic(), 0.0
 
     @contextmanager
     def stage(self, name: str, total: int | None = None, unit: str = "") -> Iterator[None]:
+        """The tasks submitted inside belong to a Dask span of this name."""
+        from distributed import span
+
         started = self._logged = time.monotonic()
         self.figures.update(stage=name, done=0, total=total, unit=unit, note="")
         with ExitStack() as stack:
+            stack.enter_context(span("ebem", name))
             if self._bars:
                 self._draw = stack.enter_context(_bar(name))
             else:

@@ -12,7 +12,9 @@ from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
 from distributed import Client, Future, KilledWorker
 
+from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.engine.progress import Progress
+from ebem_dist.engine.resources import spare_memory
 from ebem_dist.errors import EbemError
 
 Item = TypeVar("Item")
@@ -39,7 +41,8 @@ def _open(argument: Any) -> Any:
 
 def _call(*arguments: Any) -> Any:
     function, *rest = map(_open, arguments)
-    return function(*rest)
+    with quiet_decoders():
+        return function(*rest)
 
 
 def _merge(merge: Callable[[Sequence[Any]], Any], *parts: Any) -> Any:
@@ -81,12 +84,13 @@ class Engine:
         progress: Progress | None = None,
         *,
         threads: int = 1,
-        memory: float = 0.0,
+        memory: float | None = None,
+        expected: int = 1,
         worker_timeout: float = 600.0,
     ) -> None:
-        """`threads` may be used on the driver; `memory` is the bytes that workers may keep."""
+        """`threads` may be used on the driver; `expected` slots may still be in a queue."""
         self._client, self.progress = client, progress or Progress()
-        self.threads, self.memory = threads, memory
+        self.threads, self._memory, self._expected = threads, memory, expected
         self._worker_timeout, self._unstaffed_since = worker_timeout, time.monotonic()
 
     @property
@@ -96,8 +100,19 @@ class Engine:
 
     @property
     def slots(self) -> int:
-        """How many tasks can run at once, at the least one."""
-        return max(1, sum(self.client.nthreads().values()))
+        """How many tasks can run at once, when every worker has arrived."""
+        return max(self._expected, sum(self.client.nthreads().values()))
+
+    @property
+    def memory(self) -> float:
+        """The bytes that workers may keep: as given, or what those now present can spare."""
+        return spare_memory(self._client) if self._memory is None else self._memory
+
+    def wait_for_worker(self) -> None:
+        if not self.client.nthreads():
+            with self.progress.stage("Waiting for workers"):
+                while not self._watch():
+                    time.sleep(_POLL)
 
     def keep(self, lazy: Sequence[Delayed]) -> list[Delayed]:
         """Hold results in worker memory. Those lost with a worker are computed again."""
@@ -149,26 +164,30 @@ class Engine:
             running[future] = batch
             future.add_done_callback(finished.put)
 
-        while True:
-            if len(running) <= window // 2:
-                window = 2 + 4 * self.slots + len(running)
-            while not alone and len(running) < window and (batch := next(waiting, None)):
-                submit(batch)
-            if not running and not suspects:
-                return
-            if not running:
-                alone = True
-                submit(suspects.pop())
-            future = self._next(finished)
-            batch = running.pop(future)
-            try:
-                yield future.result()
-            except KilledWorker:
-                if alone and len(batch) == 1:
-                    yield [crashed(batch[0])]
-                else:
-                    half = len(batch) // 2
-                    suspects += filter(len, (batch[half:], batch[:half]))
+        try:
+            while True:
+                if len(running) <= window // 2:
+                    window = 2 + 4 * self.slots + len(running)
+                while not alone and len(running) < window and (batch := next(waiting, None)):
+                    submit(batch)
+                if not running and not suspects:
+                    return
+                if not running:
+                    alone = True
+                    submit(suspects.pop())
+                future = self._next(finished)
+                batch = running.pop(future)
+                try:
+                    yield future.result()
+                except KilledWorker:
+                    if alone and len(batch) == 1:
+                        yield [crashed(batch[0])]
+                    else:
+                        half = len(batch) // 2
+                        suspects += filter(len, (batch[half:], batch[:half]))
+        finally:
+            for future in running:  # Or a client that outlives a failed run would go on writing.
+                future.release()
 
     def _next(self, finished: queue.SimpleQueue[Future[Any]]) -> Future[Any]:
         while True:
@@ -180,8 +199,9 @@ class Engine:
                 self._unstaffed_since = time.monotonic()
                 return future
 
-    def _watch(self) -> None:
-        if self.client.nthreads():
+    def _watch(self) -> bool:
+        """Whether there is a worker. Raises when there has been none for too long."""
+        if staffed := bool(self.client.nthreads()):
             self._unstaffed_since = time.monotonic()
         elif time.monotonic() - self._unstaffed_since > self._worker_timeout:
             raise EbemError(
@@ -189,3 +209,4 @@ class Engine:
                 "queue and the workers' logs, or raise --worker-timeout; then run again."
             )
         self.progress.update()
+        return staffed

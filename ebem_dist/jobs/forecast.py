@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 
 from dask.utils import format_bytes
 
+from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.engine.shards import batched
 from ebem_dist.jobs.changes import compare
 from ebem_dist.jobs.job import Job
@@ -16,6 +17,7 @@ from ebem_dist.store.records import Record
 from ebem_dist.store.root import Root
 
 
+@quiet_decoders()
 def forecast(job: Job) -> list[str]:
     course, work, entries = prepare_work(job, Root.peek(Folder.at(job.output), job.kind))
     records = course.resumed.manifest.records if course.resumed else {}

@@ -20,6 +20,7 @@ class Ledger:
         self._fingerprint = fingerprint
         self._closed: list[Record] = []
         self._written, self._flushed = 0, time.monotonic()
+        self._counts = dict.fromkeys(("done", "failed", "empty", "pending", "drift"), 0)
         self._awaited: Counter[str] = Counter()
         self._parts: dict[str, list[Record]] = {}
 
@@ -47,6 +48,8 @@ class Ledger:
         entry = self._entries[record.name]
         if record.status == "done" and record.axes and not any(record.counts[1:]):
             record = failure(record.name, EMPTY)
+        self._counts[record.status] += 1
+        self._counts["drift"] += record.drifts
         paths = tuple(map(redact, entry.paths))
         self._closed.append(replace(record, fingerprint=self._fingerprint(entry), paths=paths))
 
@@ -60,6 +63,4 @@ class Ledger:
         return dict(closed)
 
     def counts(self) -> dict[str, int]:
-        counts = Counter(record.status for record in self._closed)
-        drifting = sum(record.drifts for record in self._closed)
-        return {s: counts[s] for s in ("done", "failed", "empty", "pending")} | {"drift": drifting}
+        return dict(self._counts)

@@ -62,7 +62,7 @@ class Folder:
                 )
                 return
             target = Path(self.url, name)
-            draft = target if exclusive else Path(self.url, f".{uuid.uuid4().hex}.partial")
+            draft = Path(self.url, f".{uuid.uuid4().hex}.partial")
             try:
                 file = draft.open("xb")
             except FileNotFoundError:
@@ -71,8 +71,11 @@ class Folder:
             try:
                 with file:
                     file.write(data)
-                draft.replace(target)
-            except OSError:
+                if exclusive:
+                    _claim(draft, target)
+                else:
+                    draft.replace(target)
+            except BaseException:
                 draft.unlink(missing_ok=True)
                 raise
 
@@ -193,6 +196,18 @@ class Folder:
                 f"Cannot {verb} {self}: {cause}. Check the path, the free space and your access, "
                 "then run the same command again; finished work is kept."
             ) from None
+
+
+def _claim(draft: Path, target: Path) -> None:
+    """Move a file to where there is none. A link, unlike a rename, never replaces one."""
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        raise
+    except OSError:  # A file system without links.
+        target.touch(exist_ok=False)
+        draft.replace(target)
+    draft.unlink(missing_ok=True)
 
 
 def escape(name: str) -> str:

@@ -8,12 +8,14 @@ import os
 import socket
 import threading
 import time
+import uuid
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 
-from ebem_dist.store.folder import Folder, StoreError
+from ebem_dist.store.folder import METADATA, Folder, StoreError
 
 BEAT = 2.0
 EXPIRY = 30.0
@@ -23,7 +25,12 @@ EXPIRY = 30.0
 class Lease:
     def __init__(self, store: Folder) -> None:
         self._store, self._folder = store, store / "leases"
-        self._owner = {"host": socket.gethostname(), "pid": os.getpid(), "born": _born(os.getpid())}
+        self._owner: dict[str, Any] = {
+            "host": _host(),
+            "pid": os.getpid(),
+            "born": _born(os.getpid()),
+        }
+        self._owner["token"] = uuid.uuid4().hex
         earlier = self._numbers()
         self.after_crash = bool(earlier)
         if earlier and self._is_alive(self._folder / str(earlier[-1])):
@@ -34,6 +41,9 @@ class Lease:
             self._own.write_group(self._owner, exclusive=True)
         except FileExistsError:
             raise self._busy() from None
+        if not self._is_held():  # Our listing was out of date.
+            self._own.remove()
+            raise self._busy()
         self._folder.write_group()
         for number in earlier:
             (self._folder / str(number)).remove()
@@ -42,7 +52,7 @@ class Lease:
         self._heart.start()
 
     def check(self) -> None:
-        if self._numbers()[-1:] != [self._number]:
+        if not self._is_held():
             raise StoreError(
                 f"Another run took over {self._store} while this one was stalled. "
                 "Let that run finish, then run again."
@@ -51,7 +61,14 @@ class Lease:
     def release(self) -> None:
         self._stop.set()
         self._heart.join()
-        self._own.remove()
+        with suppress(StoreError):  # One that stays behind is found dead by the next run.
+            if _holder(self._own).get("token") == self._owner["token"]:
+                self._own.remove()
+
+    def _is_held(self) -> bool:
+        """Numbers are used again once all are released, so the number alone proves nothing."""
+        token = (self._own.attributes() or {}).get("token")
+        return token == self._owner["token"] and self._numbers()[-1:] == [self._number]
 
     def _beat(self) -> None:
         while not self._stop.wait(BEAT):
@@ -60,7 +77,9 @@ class Lease:
                 self._own.write_group(self._owner | {"beat": time.time()})
 
     def _numbers(self) -> list[int]:
-        return sorted(int(name) for name in self._folder.children() if name.isdigit())
+        """Of the leases that exist. A killed run, or an object store, can leave a bare folder."""
+        names = (name for name in self._folder.children() if name.isdigit())
+        return sorted(int(n) for n in names if (self._folder / n).read(METADATA) is not None)
 
     def _is_alive(self, lease: Folder) -> bool:
         """Watch for a beat, since the clocks of two machines need not agree."""
@@ -86,6 +105,13 @@ def _holder(lease: Folder) -> dict[str, Any]:
     with suppress(StoreError):
         return lease.attributes() or {}
     return {}
+
+
+def _host() -> str:
+    """Containers can share a host name and still not see each other's processes."""
+    with suppress(OSError):
+        return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
 
 
 def _born(pid: int) -> int | None:

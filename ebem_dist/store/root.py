@@ -1,7 +1,7 @@
 """The store's root, its generations and its run records."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -101,7 +101,7 @@ class Root:
                 taken = [name for name in folder.children() if not name.endswith(".partial")]
             except NotADirectoryError:
                 taken = [METADATA]
-            if taken:
+            if taken and _state(folder) is None:
                 raise UsageError(
                     f"{folder} exists and is not an ebem store, so it was left alone. "
                     "Choose another output."
@@ -116,7 +116,8 @@ class Root:
     def writing(cls, folder: Folder, kind: str) -> Iterator["Root"]:
         if cls.peek(folder, kind) is None:
             blank = {"format": FORMAT, "kind": kind, "current": None, "building": None}
-            folder.write_group({"ebem": blank})
+            with suppress(FileExistsError):  # Another run was first, and the lease decides.
+                folder.write_group({"ebem": blank}, exclusive=True)
         lease = Lease(folder)
         try:
             yield cls(folder, (_state(folder) or {}) | {"kind": kind}, lease)

@@ -1,0 +1,55 @@
+"""A cluster on this machine that only this run can submit work to."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dask
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
+
+from ebem_dist.engine.resources import PROCESS, Resources
+from ebem_dist.errors import EbemError
+
+# What workers keep is planned, and a worker that paused over its limit would never go on.
+_UNMANAGED = {
+    f"distributed.worker.memory.{key}": False for key in ("target", "spill", "pause", "terminate")
+}
+_PROFILERS = ("distributed.worker.profile.enabled", "distributed.admin.system-monitor.gil.enabled")
+
+
+@contextmanager
+def embed(resources: Resources) -> Iterator[Client]:
+    profilers = dict.fromkeys(_PROFILERS, bool(resources.performance_report))
+    with dask.config.set(_UNMANAGED | profilers):
+        try:
+            cluster = _cluster(resources)
+        except (RuntimeError, OSError) as error:
+            raise EbemError(
+                f"Cannot start the local cluster: {error}. Check --dashboard, "
+                "and that TMPDIR names a writable folder."
+            ) from None
+        with cluster, Client(cluster, set_as_default=False) as client:
+            yield client
+
+
+def _cluster(resources: Resources) -> SpecCluster:
+    """Threads talk inside this process. Processes talk TLS on loopback, with one-off keys."""
+    count, memory = resources.embedded_workers, resources.embedded_memory
+    apart = resources.processes
+    security = Security.temporary() if apart else Security(require_encryption=False)
+    link = {"protocol": "tls://", "host": "127.0.0.1"} if apart else {"protocol": "inproc://"}
+    common = link | {"security": security, "dashboard": False}
+    worker = common | {
+        "nthreads": 1 if apart else count,
+        "memory_limit": max(int(memory - PROCESS) // count, 1) if apart else memory,
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }
+    options = common | {"port": 0, "dashboard_address": resources.dashboard}
+    spec = {"cls": Nanny if apart else Worker, "options": worker}
+    return SpecCluster(
+        scheduler={"cls": Scheduler, "options": options},
+        workers=dict.fromkeys(range(count if apart else 1), spec),
+        security=security,
+        silence_logs=logging.CRITICAL,
+    )

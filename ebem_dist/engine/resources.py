@@ -1,0 +1,70 @@
+"""Where a run's tasks go, and how much they may use."""
+
+from dataclasses import dataclass
+
+from dask.utils import format_bytes, parse_bytes
+from distributed import Client
+
+from ebem_dist.engine import allowance
+from ebem_dist.errors import UsageError
+
+PROCESS = 350e6
+"""Bytes that a process needs before it does any work."""
+_TASK = 300e6
+"""Bytes that one running task may need."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    workers: int | None = None
+    processes: bool | None = None
+    """None leaves the choice to the job."""
+    memory: int | None = None
+    """Bytes for all the processes of an embedded cluster together."""
+    scheduler: str | None = None
+    cluster: str | None = None
+    worker_timeout: float = 600.0
+    dashboard: str = "127.0.0.1:0"
+    performance_report: str | None = None
+
+    @property
+    def embedded_memory(self) -> int:
+        return self.memory or allowance.memory()
+
+    @property
+    def embedded_workers(self) -> int:
+        """As many as were asked for, or as the job's cores and memory allow."""
+        room = (self.embedded_memory - PROCESS) / self._worker_memory
+        return self.workers or max(1, min(allowance.cores(), int(room)))
+
+    def describe(self) -> str:
+        if self.scheduler or self.cluster:
+            return f"up to {format_bytes(int(_TASK))} for each thread of the cluster's workers"
+        count, limit = self.embedded_workers, format_bytes(self.embedded_memory)
+        need = format_bytes(int(PROCESS + count * self._worker_memory))
+        return f"up to {need} for {count} workers; data are kept within {limit}"
+
+    @property
+    def _worker_memory(self) -> float:
+        return _TASK + PROCESS * bool(self.processes)
+
+
+def memory_size(value: object, shown: str) -> int:
+    """Bytes from a size as a user gives it. `shown` is the user's word for it."""
+    try:
+        size = parse_bytes(str(value))
+    except ValueError:
+        size = 0
+    if size < 500e6:
+        raise UsageError(f"{shown} is {value!r}. Give 500MB or more, as in 2GB.")
+    return size
+
+
+def spare_memory(client: Client | None) -> float:
+    """Bytes of data that the workers now present can keep beside their running tasks."""
+    if client is None:
+        return allowance.memory() / 4
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    share = allowance.memory() / max(len(workers), 1)
+    spare = ((w["memory_limit"] or share) - PROCESS - _TASK * w["nthreads"] for w in workers)
+    return float(sum(0.6 * max(own, 0) for own in spare))
