@@ -7,15 +7,30 @@ if TYPE_CHECKING:
     from ebem_dist.api import fit, label, segment
     from ebem_dist.errors import EbemError
     from ebem_dist.estimator import EBEM, EBEMClassifier
+    from ebem_dist.report.export import export
+    from ebem_dist.report.page import write_report
     from ebem_dist.result import Store, open_store
 
-__all__ = ["EBEM", "EBEMClassifier", "EbemError", "Store", "fit", "label", "open_store", "segment"]
+__all__ = [
+    "EBEM",
+    "EBEMClassifier",
+    "EbemError",
+    "Store",
+    "export",
+    "fit",
+    "label",
+    "open_store",
+    "segment",
+    "write_report",
+]
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "api": ("fit", "label", "segment"),
     "errors": ("EbemError",),
     "estimator": ("EBEM", "EBEMClassifier"),
+    "report.export": ("export",),
+    "report.page": ("write_report",),
     "result": ("Store", "open_store"),
 }
 

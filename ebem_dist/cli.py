@@ -13,6 +13,7 @@ from click.core import ParameterSource
 from ebem_dist.errors import EbemError, UsageError
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.settings import FIELDS, IMAGES, NAMED_GROUP, POINTS, Words, choices, flag
+from ebem_dist.report import FORMATS
 
 Command = Callable[..., Any]
 _SOME_FAILED = 3
@@ -105,6 +106,7 @@ def cli() -> None:
       ebem segment photos/ -o out.zarr         a label map for each image
       ebem label points.parquet -o out.zarr    a label for each row
       ebem report out.zarr -o report.html      look at the result
+      ebem export out.zarr -o masks/           PNG, TIFF, CSV or Parquet files
 
     Exit status: 0 all done, 3 some inputs failed and are listed, 2 wrong usage, 1 failed.
 
@@ -174,6 +176,79 @@ def info(store: str, as_json: bool) -> None:
     _summarise(store, as_json)
 
 
+@cli.command()
+@click.argument("store", type=click.Path(readable=False))
+@click.option("-o", "--output", default="report.html", metavar="REPORT.html", help="[report.html]")
+def report(store: str, output: str) -> None:
+    """Write one self-contained HTML page about a store.
+
+    It shows the labels, the model and its growth, the result at each K, the worst-explained
+    inputs, the failures and the settings.
+
+    \b
+      ebem report out.zarr -o report.html
+    """
+    from ebem_dist.report.page import write_report
+
+    _say(f"Report: {write_report(store, output)}")
+
+
+@cli.command()
+@click.argument("store", type=click.Path(readable=False))
+@click.option("-o", "--output", required=True, metavar="DIR", help="The folder for the files.")
+@click.option(
+    "--format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="By default png for images and csv for points.",
+)
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="Files or parts at once.")
+def export(store: str, output: str, format: str | None, workers: int | None) -> None:
+    """Write a store's results as ordinary files. Only earlier exports are ever replaced.
+
+    \b
+      png       indexed images whose values are the label numbers
+      tiff      the same, with the input's georeferencing or pixel size
+      overlay   the labels' colours over the original
+      mean      each label in its mean colour
+      csv       each image's pixels, fraction and area by label; for points, each row's label
+      parquet   the same table
+
+    \b
+      ebem export out.zarr -o masks/
+      ebem export scenes.zarr -o maps/ --format tiff
+    """
+    from ebem_dist.report.export import Incomplete, export
+
+    try:
+        written = export(store, output, format, workers=workers, progress=sys.stderr.isatty())
+    except Incomplete as error:
+        if not error.written:
+            raise
+        _say(f"Exported {len(error.written):,} to {output}, but {error}")
+        sys.exit(_SOME_FAILED)
+    if format != "tiff" and (tiffs := sum(path.suffix == ".tif" for path in written)):
+        _say(f"Written as TIFF, since PNG holds no volume or huge image: {tiffs:,}")
+    _say(f"Exported: {written[0] if len(written) == 1 else f'{len(written):,} files in {output}'}")
+
+
+@cli.command()
+@click.option("-o", "--output", default="ebem-demo", metavar="DIR", help="[ebem-demo]")
+def demo(output: str) -> None:
+    """Segment four sample photographs, offline, and leave a picture and a report."""
+    from ebem_dist.report.demo import Demo
+
+    files = Demo(output)
+    files.copy_samples()
+    _execute(Job.of("segment", files.images, files.store, {}), {})
+    files.show()
+    _say(f"Picture: {files.picture}\nReport: {files.report}")
+    _say("Next, your own images: ebem segment FOLDER -o out.zarr && ebem report out.zarr")
+
+
+def _say(text: str, err: bool = False) -> None:
+    click.echo(text.encode(errors="backslashreplace"), err=err)
+
+
 def _summarise(store: str, as_json: bool = False) -> None:
     from ebem_dist.report.summary import describe, lines
     from ebem_dist.result import open_store
@@ -215,7 +290,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except EbemError as error:
-        click.echo(f"Error: {error}".encode(errors="backslashreplace"), err=True)
+        _say(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except (click.Abort, KeyboardInterrupt) as error:
         click.echo("Stopped. Finished work is kept; run the same command to go on.", err=True)

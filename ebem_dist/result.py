@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from ebem_dist.errors import UsageError
@@ -11,13 +12,15 @@ from ebem_dist.store.records import Label, Record
 from ebem_dist.store.root import Root
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from ebem_dist.estimator import EBEM
     from ebem_dist.jobs.fitted import Fitted
 
 
-def open_store(location: str | os.PathLike[str]) -> "Store":
-    """Open a result by its path or fsspec URL."""
-    return Store(Root.open(Folder.at(location)))
+def open_store(location: "Store | str | os.PathLike[str]") -> "Store":
+    """Open a result by its path or fsspec URL. One that is open already is returned as it is."""
+    return location if isinstance(location, Store) else Store(Root.open(Folder.at(location)))
 
 
 class Store:
@@ -30,6 +33,35 @@ class Store:
     def __repr__(self) -> str:
         counts = f"{len(self.names):,} done, {len(self.failures):,} failed"
         return f"<ebem store {self.root.folder}: {counts}>"
+
+    def _repr_html_(self) -> str:
+        from ebem_dist.display import markup
+
+        facts = [f"{self.kind.title()}: {len(self.names):,} done, {len(self.failures):,} failed"]
+        fitted = self.fitted() if self.generation.labels else None
+        if fitted and not self.names:
+            return markup.model_html(fitted)
+        facts.append(
+            f"K = {len(fitted.numbers)}: {fitted.outcome.reason}"
+            if fitted
+            else "Each image has a model of its own."
+        )
+        valid = max(sum(self.totals[1:]), 1)
+        shares = {number: count / valid for number, count in enumerate(self.totals)}
+        table = markup.legend_table(self.legend(), shares, fitted)
+        return markup.notebook_html(str(self.root.folder), facts, table)
+
+    def plot(self, name: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw an image beside its labels; or, with no name or for points, the model."""
+        from ebem_dist.display import plots
+        from ebem_dist.display.previews import preview
+
+        if name is None and not self.generation.labels:
+            raise UsageError(f"{self.root.folder} has a model for each image. Give one of `names`.")
+        if name is None or self.kind == "points":
+            return plots.plot_model(self.fitted(name), ax=ax, labels=self.legend())
+        seen = preview(self.generation, self.record(name))
+        return plots.plot_image(name, seen, self.legend(name), ax)
 
     @property
     def kind(self) -> str:
@@ -52,6 +84,12 @@ class Store:
         """The inputs that the model explains badly, worst first."""
         flagged = [name for name in self.names if self.records[name].drifts]
         return sorted(flagged, key=lambda name: -self.records[name].unexplained_share)
+
+    @cached_property
+    def totals(self) -> list[int]:
+        """Pixels or rows in all the finished inputs, by label number."""
+        counts = (self.records[name].counts for name in self.names)
+        return [sum(own) for own in zip_longest(*counts, fillvalue=0)]
 
     @property
     def runs(self) -> list[dict[str, Any]]:
@@ -151,9 +189,10 @@ class Store:
                 count = counts.get(number, 0)
                 facts = (count, count / valid, count * size, record.area_unit)
                 rows.append((record.name, number, classes.get(number, str(number)), *facts))
-        return pd.DataFrame(
-            rows, columns=["name", "label", "class", "pixels", "fraction", "area", "unit"]
-        )
+        # Names stay objects: pandas' own strings cannot hold one that is not UTF-8.
+        types = {"name": object, "label": int, "class": object, "pixels": "int64"}
+        types |= {"fraction": float, "area": float, "unit": object}
+        return pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
 
 
 def _lazy(array: Any) -> Any:

@@ -24,7 +24,8 @@ class EBEMClassifier(ClassifierMixin, Parameters):  # type: ignore[misc]
 
     `strategy` is "per_class", for one mixture for each class, or "cluster", for one mixture of
     all points, with no fewer components than classes, of which each takes the class that it
-    explains best. The other parameters are those of `EBEM`. A row with a missing value gets the classes' priors.
+    explains best. The other parameters are those of `EBEM`. A row with a missing value gets the
+    classes' priors.
 
     Attributes
     ----------

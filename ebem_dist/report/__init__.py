@@ -1,1 +1,3 @@
 """Pictures, pages and exports of a stored result."""
+
+FORMATS = ("png", "tiff", "overlay", "mean", "csv", "parquet")

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from dataclasses import asdict
-from itertools import zip_longest
 from statistics import median
 from typing import Any
 
+from ebem_dist.display.text import encodable
 from ebem_dist.result import Store
 from ebem_dist.store.root import FORMAT
 
@@ -15,7 +15,7 @@ _LISTED = 20
 def describe(store: Store) -> dict[str, Any]:
     records = list(store.records.values())
     done = [record for record in records if record.status == "done"]
-    totals = [sum(own) for own in zip_longest(*(record.counts for record in done), fillvalue=0)]
+    totals = store.totals
     model, valid = _model(store), max(sum(totals[1:]), 1)
     weights = dict(zip(model["numbers"], model["weights"], strict=True)) if model else {}
     labels = []
@@ -86,7 +86,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
     if facts["no_data"]:
         what = "pixels hold no data" if images else "rows have a missing value"
         text.append(f"{facts['no_data']:,} {what}, and have label 0")
-    failures = facts["failures"] or (run["failures"] if run and run["command"] == "fit" else {})
+    failures = failures_of(facts)
     text += [f"  {name}: {cause}" for name, cause in list(failures.items())[:_LISTED]]
     text += _more(len(failures), _LISTED)
     if drifting := facts["drifting"]:
@@ -96,7 +96,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
             None, (run["alarm"], run["error"] and f"The last run failed: {run['error']}")
         )
         text.append(f"Time: {run['seconds']['all']:.1f} s")
-    return [*map(_printable, text), f"Result: {facts['store']}"]
+    return [*map(encodable, text), f"Result: {facts['store']}"]
 
 
 def _label(label: dict[str, Any], model: dict[str, Any], swatches: bool) -> str:
@@ -125,5 +125,14 @@ def _more(count: int, shown: int) -> list[str]:
     return [f"  and {count - shown:,} more; see ebem info --json"] if count > shown else []
 
 
-def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+def failures_of(facts: dict[str, Any]) -> dict[str, str]:
+    """A fit keeps no manifest, so its failures are in the record of its run."""
+    run = facts["last_run"]
+    return dict(facts["failures"] or (run["failures"] if run and run["command"] == "fit" else {}))
+
+
+def damaged(store: Store, error: Exception) -> str:
+    return (
+        f"its labels in {store.root.folder} cannot be read ({error}); "
+        "restore the store from a copy, or run the job into a new one"
+    )

@@ -1,0 +1,140 @@
+"""Every other option, format and command at a usual size and at ten times it, in seconds.
+
+Jobs run through Python on one warm cluster, so start-up hides nothing.
+"""
+
+import shutil
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import tifffile
+import zarr
+from measure import draw, ebem, gaussians, run_parts, timed
+from PIL import Image
+from skimage import data
+
+from ebem_dist import EBEM, EBEMClassifier, label, segment
+from ebem_dist.engine.cluster import Resources, start
+from ebem_dist.engine.progress import Progress
+
+MIXTURE = gaussians(7, 4, 6, 3)
+
+
+def row(name, small, large):
+    small()
+    first, second = timed(small)[0], timed(large)[0]
+    print(f"| {name} | {first:.2f} | {second:.2f} |", flush=True)
+
+
+def estimator(_):
+    """Estimator options, on 20,000 and 200,000 points in 4-D"""
+    sets = [draw(MIXTURE, n) for n in (20_000, 200_000)]
+    variants = {
+        "covariance_type": ["auto", "tied", "diag", "spherical"],
+        "entropy": ["mst", "kmst", "parzen", "parzen-rule"],
+        "split": ["principal", "spectral"],
+        "stop": ["mml", "gap"],
+        "growth": ["sequential"],
+        "select_features": [True],
+        "n_components": [6],
+    }
+    for name, values in variants.items():
+        for value in values:
+            model = EBEM(**{name: value}, max_components=32)
+            row(f"{name}={value}", *(partial(model.fit, x) for x, _ in sets))
+    row("classifier", *(partial(EBEMClassifier().fit, x, y % 3) for x, y in sets))
+    row("predict_class", *(partial(model.predict_class, x) for x, _ in sets))
+    row("sample", *(partial(model.sample, len(x)) for x, _ in sets))
+
+
+def fresh(job, source, out, **settings):
+    shutil.rmtree(out, ignore_errors=True)
+    job(source, out, **settings)
+
+
+def write_images(folder, count, suffix):
+    folder.mkdir()
+    rng, originals = np.random.default_rng(0), [data.astronaut(), data.coffee(), data.rocket()]
+    for index in range(count):
+        top, left = rng.integers(60, size=2)
+        image, path = (
+            originals[index % 3][top : top + 330, left : left + 450],
+            folder / f"{index}.{suffix}",
+        )
+        if suffix.endswith(".tif"):
+            tifffile.imwrite(
+                path, (image * 257.0).astype(suffix[:-4]), photometric="rgb", compression="zlib"
+            )
+        else:
+            Image.fromarray(image).save(path)
+    return folder
+
+
+def images(scratch):
+    """Image formats, options and commands, on 30 and 300 images of 330 × 450"""
+    counts = (30, 300)
+    outs = [scratch / f"{count}.zarr" for count in counts]
+    with start(Resources(), Progress(), None) as engine:
+        job = partial(fresh, segment, client=engine.client)
+        for suffix in ("png", "webp", "bmp", "jp2", "uint16.tif", "float32.tif", "jpg"):
+            folders = [
+                write_images(scratch / f"{suffix}{count}", count, suffix) for count in counts
+            ]
+            row(suffix, *(partial(job, *pair) for pair in zip(folders, outs, strict=True)))
+        for name, value in [
+            *(("features", space) for space in ("lab", "he")),
+            *(
+                (flag, True)
+                for flag in ("smooth", "confidence", "with_pixels", "per_image", "regions")
+            ),
+            ("min_region", 20),
+            ("layout", "packed"),
+            ("group", "auto"),
+        ]:
+            row(
+                f"{name}={value}",
+                *(partial(job, *pair, **{name: value}) for pair in zip(folders, outs, strict=True)),
+            )
+    commands(scratch, outs, ["png", "tiff", "overlay", "mean", "csv"])
+
+
+def commands(scratch, outs, formats):
+    row("ebem report", *(partial(ebem, "report", out, "-o", scratch / "r.html") for out in outs))
+    for form in formats:
+        exports = (("export", out, "-o", f"{out}-{form}", "--format", form) for out in outs)
+        row(f"ebem export {form}", *(partial(ebem, *command) for command in exports))
+
+
+def tables(scratch):
+    """Point formats and commands, on 1 and 10 million rows in 4-D"""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    writers = {
+        "npy": np.save,
+        "zarr": lambda path, x: zarr.create_array(path, data=x, chunks=(1 << 17, 4)),
+        "csv": lambda path, x: pyarrow.csv.write_csv(pa.table(list(x.T), list("abcd")), path),
+        "parquet": lambda path, x: pd.DataFrame(x, columns=list("abcd")).to_parquet(path),
+    }
+    sets = {n: draw(MIXTURE, n)[0] for n in (10**6, 10**7)}
+    outs = [scratch / f"out{n}.zarr" for n in sets]
+    with start(Resources(), Progress(), None) as engine:
+        job = partial(fresh, label, client=engine.client)
+        for suffix, write in writers.items():
+            paths = [scratch / f"{n}.{suffix}" for n in sets]
+            for path, x in zip(paths, sets.values(), strict=True):
+                write(path, x)
+            row(suffix, *(partial(job, *pair) for pair in zip(paths, outs, strict=True)))
+        layers = {"probabilities": True, "log_density": True}
+        row(
+            "with both layers",
+            *(partial(job, *pair, **layers) for pair in zip(paths, outs, strict=True)),
+        )
+    commands(scratch, outs, ["parquet", "csv"])
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    run_parts(__doc__, estimator, images, tables)

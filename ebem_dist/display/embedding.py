@@ -1,0 +1,54 @@
+"""Pictures and figures as data URLs, so that a page needs no other file."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from ebem_dist.arrays import Array
+
+
+def photograph_url(rgb: Array, side: int) -> str:
+    image, file = Image.fromarray(rgb), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(file, "JPEG", quality=80)
+    return _url("jpeg", file)
+
+
+def labels_url(labels: Array, colours: Array, side: int) -> str:
+    image, file = coloured(labels, colours), io.BytesIO()
+    image.thumbnail((side, side), Image.Resampling.NEAREST, None)
+    image.save(file, "PNG")
+    return _url("png", file)
+
+
+def coloured(labels: Array, colours: Array) -> Image.Image:
+    """An indexed image, whose values are the labels; RGB if a palette cannot hold them."""
+    if len(colours) > 256:
+        return Image.fromarray(colours[labels])
+    image = Image.fromarray(labels.astype("uint8", copy=False))
+    image.putpalette(colours.tobytes())
+    return image
+
+
+def figure_url(draw: Callable[[Axes], object], size: tuple[float, float] = (5.4, 3.9)) -> str:
+    """Text stays text in the SVG, so the browser finds fonts that Matplotlib lacks."""
+    file = io.BytesIO()
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ebem", "font.size": 9}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = Figure(size, layout="constrained")
+        draw(figure.subplots())
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return _url("svg+xml", file)
+
+
+def _url(kind: str, file: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,92 @@
+"""HTML from templates, in which every value is escaped."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from ebem_dist.display.embedding import figure_url
+from ebem_dist.display.plots import plot_history, plot_model
+from ebem_dist.display.text import counted, encodable
+from ebem_dist.jobs.fitted import Fitted
+from ebem_dist.jobs.legend import distinct_colour
+from ebem_dist.store.records import Label
+
+_MOST_FEATURES = 6
+
+
+@cache
+def _environment(package: str) -> Environment:
+    loader = ChoiceLoader([PackageLoader(package), PackageLoader("ebem_dist.display")])
+    environment = Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"counted": counted, "percent": _percent}
+    return environment
+
+
+def render(package: str, template: str, **values: Any) -> str:
+    """Fill a package's template, which may import this one's."""
+    return encodable(_environment(package).get_template(template).render(values))
+
+
+def _percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def legend_table(
+    labels: Sequence[Label], shares: Mapping[int, float], fitted: Fitted | None
+) -> dict[str, Any]:
+    """What the macro `legend` shows: each label with its share, and its features' mean and σ."""
+    names = fitted.names if fitted else ()
+    rows = [
+        {"label": label, "share": shares.get(label.number, 0.0), "cells": _moments(label, fitted)}
+        for label in sorted(labels, key=lambda label: label.number)
+    ]
+    return {"rows": rows, "features": names[:_MOST_FEATURES], "more": len(names) > _MOST_FEATURES}
+
+
+def _moments(label: Label, fitted: Fitted | None) -> list[tuple[str, str]]:
+    if fitted is None or not label.components:
+        return []
+    pooled = fitted.outcome.model.mixture.pooled(np.isin(fitted.numbers, label.components))
+    pairs = zip(pooled.means[0], np.sqrt(pooled.covariances[0].diagonal()), strict=True)
+    return [(_rounded(mean, σ), _rounded(σ, σ)) for mean, σ in list(pairs)[:_MOST_FEATURES]]
+
+
+def _rounded(value: float, σ: float) -> str:
+    """To the second digit of σ."""
+    if not 1e-4 < σ < 1e9:
+        return f"{value:.4g}"
+    return f"{value:z,.{max(0, 1 - int(np.floor(np.log10(σ))))}f}"
+
+
+def model_figures(fitted: Fitted, rows: Any = None, labels: Sequence[Label] = ()) -> dict[str, str]:
+    """What the macro `figures` shows."""
+    return {
+        "cloud": figure_url(lambda ax: plot_model(fitted, rows, ax, labels)),
+        "history": figure_url(lambda ax: plot_history(fitted, ax)),
+    }
+
+
+def model_html(fitted: Fitted) -> str:
+    """A model for a notebook: its components, its cloud and its growth."""
+    mixture, numbers = fitted.outcome.model.mixture, fitted.numbers.tolist()
+    labels = [Label(n, f"component {n}", distinct_colour(n), None, [n]) for n in numbers]
+    facts = [f"K = {len(numbers)}: {fitted.outcome.reason}"]
+    facts += [f"Noise: {_percent(mixture.noise)}"] * bool(mixture.noise)
+    shares = dict(zip(numbers, mixture.weights.tolist(), strict=True))
+    return notebook_html("EBEM", facts, legend_table(labels, shares, fitted), model_figures(fitted))
+
+
+def notebook_html(
+    title: str, facts: Sequence[str], table: dict[str, Any], figures: dict[str, str] | None = None
+) -> str:
+    values = {"title": title, "facts": facts, "table": table, "figures": figures}
+    return render("ebem_dist.display", "notebook.html", **values)

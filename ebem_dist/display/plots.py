@@ -1,0 +1,184 @@
+"""Matplotlib figures. Given no axes, each makes a pyplot figure of its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, PowerNorm
+from matplotlib.patches import Ellipse
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
+
+from ebem_dist.arrays import Array
+from ebem_dist.display.pictures import palette
+from ebem_dist.display.previews import Preview
+from ebem_dist.display.text import printable
+from ebem_dist.errors import UsageError
+from ebem_dist.growth.outcome import Step
+from ebem_dist.jobs.fitted import Fitted, _cloud
+from ebem_dist.jobs.legend import distinct_colour
+from ebem_dist.store.records import Label
+
+_GREYS = LinearSegmentedColormap.from_list("cloud", ["#ffffff", "#2b3440"])
+_BLUE, _ORANGE, _FAINT = "#2563a8", "#c2570c", "#8a929c"
+_MOST_NUMBERED = 40
+_MOST_ROWS = 1 << 18
+
+
+def plot_model(
+    fitted: Fitted, rows: Any = None, ax: Axes | None = None, labels: Sequence[Label] = ()
+) -> Axes:
+    """The data's cloud, with each Gaussian at two standard deviations under its label number.
+
+    More than two features are seen along their two principal directions, and one as a histogram.
+    `rows` (n, d) take the place of the stored cloud. `labels` colour components by their class.
+    """
+    ax, cloud = _axes(ax), _cloud_of(fitted, rows)
+    axes, extent, mixture = cloud["cloud_axes"], cloud["cloud_extent"], fitted.outcome.model.mixture
+    means, covariances = mixture.means @ axes.T, axes @ mixture.covariances @ axes.T
+    classes = {number: label.colour for label in labels for number in label.components}
+    colours = [classes.get(n) or distinct_colour(n) for n in fitted.numbers.tolist()]
+    if len(axes) == 1:
+        places = _draw_curves(
+            ax, cloud, mixture.weights, means[:, 0], covariances[:, 0, 0], colours
+        )
+    else:
+        places = _draw_ellipses(ax, cloud, means, covariances, colours)
+    halo = [withStroke(linewidth=2.5, foreground="white")]
+    for number, place in zip(fitted.numbers, places, strict=True):
+        if len(places) <= _MOST_NUMBERED:
+            ax.annotate(str(number), place, ha="center", va="center", size=8, path_effects=halo)
+    names = [*map(printable, fitted.names), "density"]
+    if len(fitted.names) > 2:
+        names = [_direction(axis, fitted) for axis in axes]
+    ax.set_xlabel(names[0], parse_math=False)
+    ax.set_ylabel(names[1], parse_math=False)
+    ax.set_xlim(*extent[0])
+    return ax
+
+
+def plot_history(fitted: Fitted, ax: Axes | None = None) -> Axes:
+    """Log-likelihood and Gaussianity against K, with a line at the K that was kept."""
+    ax, steps = _axes(ax), steps_by_size(fitted)
+    likelihoods = [step.log_likelihood for step in steps.values()]
+    gaussianities = [step.gaussianity for step in steps.values()]
+    curves = [(ax, likelihoods, _BLUE, "log-likelihood per point")]
+    if np.isfinite(gaussianities).any():
+        curves.append((ax.twinx(), gaussianities, _ORANGE, "Gaussianity (0 is Gaussian)"))
+    for own, values, colour, name in curves:
+        own.plot(list(steps), values, "o-", color=colour, markersize=4)
+        own.set_ylabel(name, color=colour)
+        own.tick_params(axis="y", colors=colour)
+        own.spines["top"].set_visible(False)
+    ax.axvline(len(fitted.numbers), color=_FAINT, linestyle=":")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set_xlabel("components, K")
+    return ax
+
+
+def plot_sizes(sizes: dict[int, int], ax: Axes | None = None) -> Axes:
+    """How many images have each K."""
+    ax = _axes(ax)
+    ax.bar(list(sizes), list(sizes.values()), color=_BLUE)
+    ax.set(xlabel="components, K", ylabel="images")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return ax
+
+
+def plot_image(name: str, seen: Preview, labels: Sequence[Label], ax: Axes | None = None) -> Axes:
+    """The original, if it is to be had, beside its labels."""
+    view, shading = seen.overview, seen.shading
+    picture = palette(labels)[view.labels]
+    if shading and view.values is not None:
+        gap = np.full((len(picture), picture.shape[1] // 50 + 1, 3), 255, np.uint8)
+        picture = np.hstack([shading(view.values), gap, picture])
+    ax = _axes(ax)
+    ax.imshow(picture)
+    ax.set_title(printable(name), parse_math=False, size=10)
+    ax.set_axis_off()
+    return ax
+
+
+def steps_by_size(fitted: Fitted) -> dict[int, Step]:
+    """The last step of the growth at each K."""
+    return dict(sorted({len(step.gaps): step for step in fitted.outcome.history}.items()))
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _cloud_of(fitted: Fitted, rows: Any) -> dict[str, Array]:
+    """With neither rows nor a stored cloud, an empty one wide enough for the Gaussians."""
+    mixture = fitted.outcome.model.mixture
+    if rows is None and "cloud" in fitted.data:
+        return fitted.data
+    if rows is None:
+        reach = (
+            3 * np.linalg.cholesky(mixture.covariances + 1e-9 * _diagonals(mixture.covariances)).mT
+        )
+        ends = np.concatenate([mixture.means[:, None] + sign * reach for sign in (-1, 1)])
+        ends = ends.reshape(-1, mixture.dimension)
+        cloud = _cloud(ends, np.ones(len(ends)), mixture)
+        return cloud | {"cloud": np.zeros_like(cloud["cloud"])}
+    if np.ndim(rows) != 2 or np.shape(rows)[1] != mixture.dimension:
+        raise UsageError(f"The rows have shape {np.shape(rows)}. Give (n, {mixture.dimension}).")
+    rows = np.asarray(rows[:: len(rows) // _MOST_ROWS + 1], np.float64)
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    return _cloud(rows, np.ones(len(rows)), mixture) if len(rows) else _cloud_of(fitted, None)
+
+
+def _diagonals(covariances: Array) -> Array:
+    """Enough to lift a constant or redundant feature's variance over zero."""
+    result: Array = np.eye(covariances.shape[1]) * (covariances + 1e-290)
+    return result
+
+
+def _draw_ellipses(
+    ax: Axes, cloud: dict[str, Array], means: Array, covariances: Array, colours: Sequence[str]
+) -> Array:
+    counts, extent = cloud["cloud"], cloud["cloud_extent"]
+    if counts.any():
+        norm = PowerNorm(0.4, 0, np.quantile(counts[counts > 0], 0.99))
+        style: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "none"}
+        ax.imshow(counts.T, _GREYS, norm, extent=tuple(extent.ravel()), **style)
+    for mean, covariance, colour in zip(means, covariances, colours, strict=True):
+        variances, directions = np.linalg.eigh(covariance)
+        width, height = 4 * np.sqrt(variances.clip(0))
+        angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
+        ax.add_patch(Ellipse(mean, width, height, angle=angle, fill=False, color=colour, lw=1.8))
+    ax.set_ylim(*extent[1])
+    return means
+
+
+def _draw_curves(
+    ax: Axes,
+    cloud: dict[str, Array],
+    weights: Array,
+    means: Array,
+    variances: Array,
+    colours: Sequence[str],
+) -> Array:
+    counts, (low, high) = cloud["cloud"], cloud["cloud_extent"][0]
+    edges = np.linspace(low, high, len(counts) + 1)
+    ax.stairs(counts * len(counts) / (high - low), edges, fill=True, color="#d5d9de")
+    peaks, steps = weights / np.sqrt(2 * np.pi * variances), np.linspace(-4, 4, 81)
+    for mean, variance, peak, colour in zip(means, variances, peaks, colours, strict=True):
+        ax.plot(mean + steps * np.sqrt(variance), peak * np.exp(-(steps**2) / 2), color=colour)
+    return np.column_stack([means, peaks])
+
+
+def _direction(axis: Array, fitted: Fitted) -> str:
+    """A direction by the three features that weigh most in it."""
+    mixture = fitted.outcome.model.mixture
+    shares = axis * np.sqrt(mixture.pooled(mixture.without()).covariances[0].diagonal())
+    chosen = sorted(np.argsort(-abs(shares))[:3])
+    terms = [f"{shares[i]:+.2f} {printable(fitted.names[i])[:16]}" for i in chosen]
+    return "  ".join(terms) + " …" * (len(axis) > 3)

@@ -1,0 +1,17 @@
+"""Users' text, made fit to show."""
+
+
+def printable(text: str) -> str:
+    """With escapes for control characters, and for the bytes of a name that is not UTF-8."""
+    return "".join(
+        c if c.isprintable() or (c.isspace() and c > "\x9f") else ascii(c)[1:-1] for c in text
+    )
+
+
+def encodable(text: str) -> str:
+    """With escapes only for what UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
