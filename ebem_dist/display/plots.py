@@ -14,7 +14,6 @@ from ebem_dist.arrays import Array
 from ebem_dist.display.pictures import palette
 from ebem_dist.display.previews import Preview
 from ebem_dist.display.text import printable
-from ebem_dist.errors import UsageError
 from ebem_dist.growth.outcome import Step
 from ebem_dist.jobs.fitted import Fitted, _cloud
 from ebem_dist.jobs.legend import distinct_colour
@@ -128,8 +127,8 @@ def _cloud_of(fitted: Fitted, rows: Any) -> dict[str, Array]:
         ends = ends.reshape(-1, mixture.dimension)
         cloud = _cloud(ends, np.ones(len(ends)), mixture)
         return cloud | {"cloud": np.zeros_like(cloud["cloud"])}
-    if np.ndim(rows) != 2 or np.shape(rows)[1] != mixture.dimension:
-        raise UsageError(f"The rows have shape {np.shape(rows)}. Give (n, {mixture.dimension}).")
+    if np.isnan(rows.shape[0]):  # A Dask frame's rows are not counted until it is read.
+        rows = rows.compute_chunk_sizes()
     rows = np.asarray(rows[:: len(rows) // _MOST_ROWS + 1], np.float64)
     rows = rows[np.isfinite(rows).all(axis=1)]
     return _cloud(rows, np.ones(len(rows)), mixture) if len(rows) else _cloud_of(fitted, None)

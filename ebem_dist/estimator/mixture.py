@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import DensityMixin
@@ -25,6 +25,9 @@ from ebem_dist.jobs.legend import grouping_of
 from ebem_dist.jobs.models import load_model, save_model
 from ebem_dist.mixture.family import COVARIANCES, Family
 from ebem_dist.mixture.model import Model
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -150,6 +153,30 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         rows = [mean + rng.standard_normal((n, len(mean))) @ root.T for mean, root, n in parts]
         return np.concatenate(rows), np.repeat(np.arange(len(counts)), counts)
 
+    def plot(self, X: Any = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the Gaussians, numbered as `predict` numbers them, over the rows of X if given."""
+        from ebem_dist.display.plots import plot_model
+
+        shown, width = self._shown, self.n_features_in_
+        rows = None if X is None else self._apply(X, _unchanged, self._model, np.float64, width)
+        return plot_model(shown, rows, ax)
+
+    def plot_history(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the log-likelihood and the Gaussianity against K."""
+        from ebem_dist.display.plots import plot_history
+
+        return plot_history(self._shown, ax)
+
+    def _repr_html_(self) -> str:
+        from ebem_dist.display.markup import model_html
+
+        return model_html(self._shown) if hasattr(self, "_fitted") else str(super()._repr_html_())
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if not hasattr(self, "_fitted"):
+            return super()._repr_mimebundle_(**options)
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a store, which `load` and `ebem label --model` read."""
         check_is_fitted(self)
@@ -183,6 +210,11 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
     def _model(self) -> Model:
         check_is_fitted(self, "_fitted")
         return self._fitted.outcome.model
+
+    @property
+    def _shown(self) -> Fitted:
+        numbers = np.arange(len(self._model.mixture))
+        return replace(self._fitted, numbers=numbers)
 
     def _adopt(self, fitted: Fitted) -> None:
         self._fitted = fitted = replace(fitted, shape=self.covariance_type)
@@ -235,6 +267,10 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         model, blank = self._model, np.zeros(len(self._model.columns))
         family = Family(COVARIANCES[self.covariance_type_], blank, blank)
         return family.parameters(len(model.mixture)) + bool(model.mixture.noise)
+
+
+def _unchanged(model: Model, threads: int, rows: Array) -> Array:
+    return rows
 
 
 def _labels(model: Model, threads: int, rows: Array) -> Array:
