@@ -48,7 +48,7 @@ class Store:
         )
         valid = max(sum(self.totals[1:]), 1)
         shares = {number: count / valid for number, count in enumerate(self.totals)}
-        table = markup.legend_table(self.legend(), shares, fitted)
+        table = markup.legend_table(self.legend(), shares, fitted, self.groups)
         return markup.notebook_html(str(self.root.folder), facts, table)
 
     def plot(self, name: str | None = None, ax: "Axes | None" = None) -> "Axes":
@@ -67,6 +67,11 @@ class Store:
     def kind(self) -> str:
         """Either "images" or "points"."""
         return self.root.kind
+
+    @property
+    def groups(self) -> list[str]:
+        """What `--group` was given."""
+        return list(self.generation.settings["labelling"].get("group", ()))
 
     @property
     def names(self) -> list[str]:

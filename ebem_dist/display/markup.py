@@ -1,6 +1,7 @@
 """HTML from templates, in which every value is escaped."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -8,13 +9,14 @@ import numpy as np
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from ebem_dist.display.embedding import figure_url
-from ebem_dist.display.plots import plot_history, plot_model
-from ebem_dist.display.text import counted, encodable
+from ebem_dist.display.plots import feature_names, plot_history, plot_model
+from ebem_dist.display.text import brief, counted, encodable
 from ebem_dist.jobs.fitted import Fitted
-from ebem_dist.jobs.legend import distinct_colour
+from ebem_dist.jobs.legend import distinct_colour, legend_of
+from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.store.records import Label
 
-_MOST_FEATURES = 6
+_MOST_FEATURES = 7
 
 
 @cache
@@ -27,7 +29,7 @@ def _environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"counted": counted, "percent": _percent}
+    environment.filters |= {"brief": brief, "counted": counted, "percent": _percent}
     return environment
 
 
@@ -41,21 +43,23 @@ def _percent(share: float) -> str:
 
 
 def legend_table(
-    labels: Sequence[Label], shares: Mapping[int, float], fitted: Fitted | None
+    labels: Sequence[Label],
+    shares: Mapping[int, float],
+    fitted: Fitted | None,
+    groups: Sequence[str] = (),
 ) -> dict[str, Any]:
     """What the macro `legend` shows: each label with its share, and its features' mean and σ."""
-    names = fitted.names if fitted else ()
+    names = feature_names(fitted) if fitted else []
+    pooled = legend_of(fitted, groups).pooled if fitted else []
+    cells = {label.number: _moments(one) for label, one in zip(labels, pooled, strict=False)}
     rows = [
-        {"label": label, "share": shares.get(label.number, 0.0), "cells": _moments(label, fitted)}
-        for label in sorted(labels, key=lambda label: label.number)
+        {"label": one, "share": shares.get(one.number, 0.0), "cells": cells.get(one.number, [])}
+        for one in sorted(labels, key=lambda label: label.number)
     ]
     return {"rows": rows, "features": names[:_MOST_FEATURES], "more": len(names) > _MOST_FEATURES}
 
 
-def _moments(label: Label, fitted: Fitted | None) -> list[tuple[str, str]]:
-    if fitted is None or not label.components:
-        return []
-    pooled = fitted.outcome.model.mixture.pooled(np.isin(fitted.numbers, label.components))
+def _moments(pooled: Mixture) -> list[tuple[str, str]]:
     pairs = zip(pooled.means[0], np.sqrt(pooled.covariances[0].diagonal()), strict=True)
     return [(_rounded(mean, σ), _rounded(σ, σ)) for mean, σ in list(pairs)[:_MOST_FEATURES]]
 
@@ -67,9 +71,11 @@ def _rounded(value: float, σ: float) -> str:
     return f"{value:z,.{max(0, 1 - int(np.floor(np.log10(σ))))}f}"
 
 
-def model_figures(fitted: Fitted, rows: Any = None, labels: Sequence[Label] = ()) -> dict[str, str]:
-    """What the macro `figures` shows."""
+def model_figures(fitted: Fitted, rows: Any = None, labels: Sequence[Label] = ()) -> dict[str, Any]:
+    """The two figures of a model, and what their captions need to know."""
     return {
+        "ellipses": len(fitted.names) > 1,
+        "projected": len(fitted.names) > 2,
         "cloud": figure_url(lambda ax: plot_model(fitted, rows, ax, labels)),
         "history": figure_url(lambda ax: plot_history(fitted, ax)),
     }
@@ -82,11 +88,12 @@ def model_html(fitted: Fitted) -> str:
     facts = [f"K = {len(numbers)}: {fitted.outcome.reason}"]
     facts += [f"Noise: {_percent(mixture.noise)}"] * bool(mixture.noise)
     shares = dict(zip(numbers, mixture.weights.tolist(), strict=True))
-    return notebook_html("EBEM", facts, legend_table(labels, shares, fitted), model_figures(fitted))
+    table = legend_table(labels, shares, replace(fitted, classes=None))
+    return notebook_html("EBEM", facts, table, model_figures(fitted))
 
 
 def notebook_html(
-    title: str, facts: Sequence[str], table: dict[str, Any], figures: dict[str, str] | None = None
+    title: str, facts: Sequence[str], table: dict[str, Any], figures: dict[str, Any] | None = None
 ) -> str:
     values = {"title": title, "facts": facts, "table": table, "figures": figures}
     return render("ebem_dist.display", "notebook.html", **values)

@@ -78,7 +78,7 @@ class Original:
 
     def _cut(self, pixels: Any, window: Window) -> Array:
         at = _channel_axis(self.record)
-        values = np.moveaxis(pixels[(*window[:at], slice(None), *window[at:])], at, -1)
+        values: Array = np.moveaxis(pixels[(*window[:at], slice(None), *window[at:])], at, -1)
         return values.reshape(values.shape[-3:])
 
 

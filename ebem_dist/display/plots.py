@@ -44,11 +44,9 @@ def plot_model(
         )
     else:
         places = _draw_ellipses(ax, cloud, means, covariances, colours)
-    halo = [withStroke(linewidth=2.5, foreground="white")]
-    for number, place in zip(fitted.numbers, places, strict=True):
-        if len(places) <= _MOST_NUMBERED:
-            ax.annotate(str(number), place, ha="center", va="center", size=8, path_effects=halo)
-    names = [*map(printable, fitted.names), "density"]
+    if len(places) <= _MOST_NUMBERED:
+        _number(ax, fitted.numbers, places, extent)
+    names = [*feature_names(fitted), "density"]
     if len(fitted.names) > 2:
         names = [_direction(axis, fitted) for axis in axes]
     ax.set_xlabel(names[0], parse_math=False)
@@ -76,11 +74,11 @@ def plot_history(fitted: Fitted, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_sizes(sizes: dict[int, int], ax: Axes | None = None) -> Axes:
-    """How many images have each K."""
+def plot_sizes(sizes: dict[int, int], what: str, ax: Axes | None = None) -> Axes:
+    """How many images have each number of components or regions."""
     ax = _axes(ax)
     ax.bar(list(sizes), list(sizes.values()), color=_BLUE)
-    ax.set(xlabel="components, K", ylabel="images")
+    ax.set(xlabel=what, ylabel="images", xlim=(0.3, max(8, *sizes) + 0.7))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return ax
@@ -98,6 +96,12 @@ def plot_image(name: str, seen: Preview, labels: Sequence[Label], ax: Axes | Non
     ax.set_title(printable(name), parse_math=False, size=10)
     ax.set_axis_off()
     return ax
+
+
+def feature_names(fitted: Fitted) -> list[str]:
+    """As they are shown: a bare number would be taken for a value."""
+    kind = "channel" if fitted.features else "column"
+    return [f"{kind} {name}" if name.isdigit() else printable(name) for name in fitted.names]
 
 
 def steps_by_size(fitted: Fitted) -> dict[int, Step]:
@@ -140,6 +144,19 @@ def _diagonals(covariances: Array) -> Array:
     return result
 
 
+def _number(ax: Axes, numbers: Array, places: Array, extent: Array) -> None:
+    """Numbers that would cover each other share one text."""
+    sides = np.r_[np.ptp(extent, axis=1), places[:, 1].max()][:2]
+    near = (abs(places - places[:, None]) <= 0.025 * sides).all(axis=2).argmax(axis=1)
+    style: dict[str, Any] = {
+        "size": 8,
+        "path_effects": [withStroke(linewidth=2.5, foreground="white")],
+    }
+    for first in np.unique(near):
+        text = ", ".join(map(str, numbers[near == first]))
+        ax.annotate(text, tuple(places[first]), ha="center", va="center", **style)
+
+
 def _draw_ellipses(
     ax: Axes, cloud: dict[str, Array], means: Array, covariances: Array, colours: Sequence[str]
 ) -> Array:
@@ -179,5 +196,5 @@ def _direction(axis: Array, fitted: Fitted) -> str:
     mixture = fitted.outcome.model.mixture
     shares = axis * np.sqrt(mixture.pooled(mixture.without()).covariances[0].diagonal())
     chosen = sorted(np.argsort(-abs(shares))[:3])
-    terms = [f"{shares[i]:+.2f} {printable(fitted.names[i])[:16]}" for i in chosen]
+    terms = [f"{shares[i]:+.2f} {feature_names(fitted)[i][:16]}" for i in chosen]
     return "  ".join(terms) + " …" * (len(axis) > 3)

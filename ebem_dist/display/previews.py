@@ -90,7 +90,7 @@ def _with_original(original: Original, labels: Array, level: int, step: int, cou
         values = parts.pop()[:: step << level, :: step << level].copy()
     elif values is not None:
         values = _resampled(values, labels.shape)
-    full = read_layer(original.generation.folder, record, "labels") if windows else ()
+    full = read_layer(original.generation.folder, record, "labels") if windows else labels
     details = [
         View(
             full[window].reshape(part.shape[:2]), part.copy(), (window[-2].start, window[-1].start)

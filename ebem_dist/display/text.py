@@ -13,5 +13,13 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def brief(count: int) -> str:
+    """In at most nine characters."""
+    for size, unit in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
+        if count >= max(size, 1e7):
+            return f"{count / size:,.1f} {unit}"
+    return f"{count:,}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

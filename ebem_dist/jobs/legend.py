@@ -13,12 +13,16 @@ from ebem_dist.errors import UsageError
 from ebem_dist.growth.grouping import Grouping, group
 from ebem_dist.jobs.fitted import Fitted
 from ebem_dist.jobs.settings import NAMED_GROUP
-from ebem_dist.mixture.gaussians import bhattacharyya
+from ebem_dist.mixture.gaussians import Mixture, bhattacharyya
 from ebem_dist.mixture.model import Model
 from ebem_dist.store.records import Label
 
 _SAME_COMPONENT = 1.5
 """The largest Bhattacharyya distance at which a new component inherits an old one's number."""
+_COLOURS = (
+    *("#3b6fb6", "#f28e2b", "#4ca64c", "#d6373d", "#f2d13d", "#8e5bb5", "#5fcfd6", "#f59cc0"),
+    *("#8c5a3c", "#b5dd6b", "#1f2f6b", "#d946c2", "#11706b", "#f7dfb5", "#7a1533", "#b8b5f0"),
+)
 
 
 class Legend(NamedTuple):
@@ -26,6 +30,8 @@ class Legend(NamedTuple):
     """Predicts the classes."""
     labels: list[Label]
     """One for each class, then one for the noise if there is any."""
+    pooled: list[Mixture]
+    """Each class as one Gaussian: its weight, mean and covariance."""
 
     @property
     def numbers(self) -> Array:
@@ -33,7 +39,9 @@ class Legend(NamedTuple):
 
 
 def distinct_colour(number: int) -> str:
-    """Hues a golden angle apart, at alternating lightness."""
+    """From a table at first, then hues a golden angle apart, at alternating lightness."""
+    if 1 <= number <= len(_COLOURS):
+        return _COLOURS[number - 1]
     rgb = colorsys.hls_to_rgb(
         (0.58 + 0.382 * (number - 1)) % 1, (0.62, 0.42, 0.52)[number % 3], 0.7
     )
@@ -57,7 +65,7 @@ def legend_of(fitted: Fitted, groups: Sequence[str], earlier: Sequence[Label] = 
         grouping, numbers = Grouping.of(model, owners), list(range(1, len(names) + 1))
     elif groups:
         grouping = grouping_of(fitted, None if groups[0] == "auto" else int(groups[0]))
-        numbers = _inherited(fitted.numbers, grouping.classes, earlier)
+        numbers = _inherited(_members(fitted, grouping), earlier)
         names = [f"class {number}" for number in numbers]
     elif fitted.classes:
         grouping = grouping_of(fitted, None)
@@ -65,24 +73,36 @@ def legend_of(fitted: Fitted, groups: Sequence[str], earlier: Sequence[Label] = 
     else:
         grouping, numbers = Grouping(model.mixture.without(), model), fitted.numbers.tolist()
         names = [f"component {number}" for number in numbers]
-    members = [grouping.classes == index for index in range(len(names))]
-    means = np.concatenate([model.mixture.pooled(own).means for own in members])
+    pooled, members = _pooled(fitted, grouping), _members(fitted, grouping)
     colours = fitted.features and fitted.features.colours(
-        means, fitted.data["low"], fitted.data["high"]
+        np.concatenate([one.means for one in pooled]), fitted.data["low"], fitted.data["high"]
     )
     labels = [
-        Label(
-            n,
-            name,
-            distinct_colour(n),
-            colours[i] if colours else None,
-            fitted.numbers[own].tolist(),
-        )
+        Label(n, name, distinct_colour(n), colours[i] if colours else None, own)
         for i, (n, name, own) in enumerate(zip(numbers, names, members, strict=True))
     ]
     if model.mixture.noise:
         labels.append(Label(max(numbers) + 1, "noise", "#808080"))
-    return Legend(grouping.model, labels)
+    return Legend(grouping.model, labels, pooled)
+
+
+def _pooled(fitted: Fitted, grouping: Grouping) -> list[Mixture]:
+    """Of pixels, from the parts that predict a class, since it may be a slice of a component."""
+    mixture, owners = fitted.outcome.model.mixture, grouping.classes
+    if fitted.features and grouping.model.owners is not None:
+        mixture, owners = grouping.model.mixture, grouping.model.owners
+    return [mixture.pooled(owners == index) for index in range(grouping.model.classes)]
+
+
+def _members(fitted: Fitted, grouping: Grouping) -> list[list[int]]:
+    """Each class's components. One that has the greater part of none gets the one at its mean."""
+    model, numbers = fitted.outcome.model, fitted.numbers
+    members = [numbers[grouping.classes == c].tolist() for c in range(grouping.model.classes)]
+    if all(members):
+        return members
+    means = np.concatenate([one.means for one in _pooled(fitted, grouping)])
+    nearest = model.predict(means, probabilities=True).probabilities.argmax(axis=1)
+    return [own or [int(numbers[k])] for own, k in zip(members, nearest, strict=True)]
 
 
 def grouping_of(fitted: Fitted, count: int | None) -> Grouping:
@@ -122,14 +142,16 @@ def _named(numbers: Array, groups: Sequence[str]) -> tuple[Array, list[str]]:
     return np.array(list(owners.values())), names
 
 
-def _inherited(numbers: Array, classes: Array, earlier: Sequence[Label]) -> list[int]:
-    count, old = classes.max() + 1, [label for label in earlier if label.components]
+def _inherited(members: Sequence[list[int]], earlier: Sequence[Label]) -> list[int]:
+    old = [label for label in earlier if label.components]
     if not old:
-        return list(range(1, count + 1))
-    shared = [
-        [np.isin(numbers[classes == c], o.components).sum() for o in old] for c in range(count)
-    ]
-    return _assign(-np.array(shared), 0, np.array([o.number for o in old]), earlier).tolist()  # type: ignore[no-any-return]
+        return list(range(1, len(members) + 1))
+    pairs = [[(set(own), set(label.components)) for label in old] for own in members]
+    likeness = np.array([[len(a & b) / len(a | b) for a, b in row] for row in pairs])
+    # Slices of one component are all alike, and keep their order.
+    apart = abs(np.arange(len(members))[:, None] - np.arange(len(old)))
+    numbers = np.array([label.number for label in old])
+    return list(map(int, _assign(1e-9 * apart**2 - likeness, 0, numbers, earlier)))
 
 
 def renumbered(new: Fitted, old: Fitted, earlier: Sequence[Label]) -> Fitted:

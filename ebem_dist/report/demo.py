@@ -16,7 +16,7 @@ from ebem_dist.result import Store, open_store
 from ebem_dist.store.folder import Folder
 from ebem_dist.store.root import Root
 
-SAMPLES = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg")
+SAMPLES = ("astronaut.png", "coffee.png", "rocket.jpg")
 """In scikit-image's wheel; most of its other samples are downloaded."""
 _HEIGHT, _GAP, _MARGIN = 240, 6, 120
 _ROWS = ("Original", "Labels", "Mean colours")

@@ -120,7 +120,8 @@ def _write_tiff(path: Path, image: _Image, blocks: Iterator[Array], rgb: bool) -
     record = image.record
     shape, dtype = record.shape + (3,) * rgb, np.dtype(np.uint8 if rgb else image.array.dtype)
     place = image.store.notes(record.name).get("georeference")
-    tags = [(*tag, True) for tag in place["tags"]] + [_GDAL_NODATA] * (not rgb) if place else []
+    tags: list[Any] = [(*tag, True) for tag in place["tags"]] if place else []
+    tags += [_GDAL_NODATA] * bool(place and not rgb)
     sizes = {} if place else _pixel_sizes(record)
     indexed = not rgb and dtype == np.uint8
     tifffile.imwrite(

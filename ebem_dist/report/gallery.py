@@ -17,7 +17,7 @@ from ebem_dist.imaging.labelling import Finish, Labeller
 from ebem_dist.jobs.fitted import Fitted
 from ebem_dist.jobs.legend import legend_of
 from ebem_dist.mixture.model import Model
-from ebem_dist.report.summary import damaged
+from ebem_dist.report.summary import damaged, is_regions, regions_in
 from ebem_dist.result import Store
 from ebem_dist.sources.header import size_text
 from ebem_dist.store.records import Label, Record
@@ -36,8 +36,10 @@ def spaced(items: Sequence[Item], count: int) -> list[Item]:
 
 
 def ranked(store: Store) -> list[Record]:
-    """Worst explained first; where each image has its own model, those with most components."""
+    """Worst explained first; where each image has its own model, those with most parts."""
     records = map(store.record, store.names)
+    if is_regions(store):
+        return sorted(records, key=regions_in, reverse=True)
     return sorted(records, key=lambda r: (-r.unexplained_share, -(r.components or 0)))
 
 
@@ -54,7 +56,7 @@ def previews(store: Store, records: Sequence[Record]) -> dict[str, Preview | str
 
 def card(store: Store, name: str, seen: Preview | str) -> dict[str, Any]:
     record = store.record(name)
-    facts = {"record": record, "size": size_text(record.shape)}
+    facts = {"record": record, "size": size_text(record.shape), "regions": regions_in(record)}
     if isinstance(seen, str):
         return facts | {"note": seen, "strips": [], "shares": []}
     legend, shading, valid = store.legend(name), seen.shading, max(sum(record.counts[1:]), 1)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from ebem_dist.result import Store, open_store
 
 _MARK = b'<meta name="generator" content="ebem-dist">'
 _LISTED = 100
+_WIDE = (10.8, 2.4)
 
 
 def write_report(store: Store | str | os.PathLike[str], path: str | os.PathLike[str]) -> Path:
@@ -73,7 +75,7 @@ def _shared(
     except InputError:  # The values are not in a form that the model takes.
         series = {}
     return {
-        "table": legend_table(labels, shares, fitted),
+        "table": legend_table(labels, shares, fitted, store.groups),
         "figures": model_figures(fitted, labels=labels),
         "reason": fitted.outcome.reason,
         "example": name if series else None,
@@ -86,13 +88,15 @@ def _separate(
 ) -> dict[str, Any]:
     """The same where each image has its own model: the spread of K, and one model as an example."""
     blank: dict[str, Any] = {"table": None, "figures": None, "example": None, "series": {}}
+    if regions := facts["per_image_regions"]:
+        return blank | {"sizes": figure_url(partial(plot_sizes, regions, "regions"), _WIDE)}
     shown = {name: seen for name, seen in found.items() if isinstance(seen, Preview)}
     if not shown:
         return blank
     name = list(shown)[-len(shown) // 3]
     fitted = store.fitted(name)
     return blank | {
-        "sizes": figure_url(lambda ax: plot_sizes(facts["per_image_k"], ax), (10.8, 2.4)),
+        "sizes": figure_url(partial(plot_sizes, facts["per_image_k"], "components, K"), _WIDE),
         "figures": model_figures(fitted, _features(fitted, shown[name]), store.legend(name)),
         "reason": fitted.outcome.reason,
         "example": name,

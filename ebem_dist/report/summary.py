@@ -1,4 +1,4 @@
-"""A store in a few lines, or as JSON. It imports nothing heavy, so that it answers at once."""
+"""A store in a few lines, or as JSON. It imports little, so that it answers at once."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -7,6 +7,7 @@ from typing import Any
 
 from ebem_dist.display.text import encodable
 from ebem_dist.result import Store
+from ebem_dist.store.records import Record
 from ebem_dist.store.root import FORMAT
 
 _LISTED = 20
@@ -15,25 +16,25 @@ _LISTED = 20
 def describe(store: Store) -> dict[str, Any]:
     records = list(store.records.values())
     done = [record for record in records if record.status == "done"]
-    totals = store.totals
-    model, valid = _model(store), max(sum(totals[1:]), 1)
-    weights = dict(zip(model["numbers"], model["weights"], strict=True)) if model else {}
-    labels = []
-    for label in sorted(store.generation.labels, key=lambda label: label.number):
-        count = totals[label.number] if label.number < len(totals) else 0
-        weight = (
-            sum(weights[n] for n in label.components) if label.components else model["noise"][0]
-        )
-        labels.append(asdict(label) | {"count": count, "share": count / valid if done else weight})
+    totals, model = store.totals, _model(store)
+    valid, counts = max(sum(totals[1:]), 1), dict(enumerate(totals))
+    shares = {n: count / valid for n, count in counts.items()} if done else _weights(store)
+    labels = [
+        asdict(one) | {"count": counts.get(one.number, 0), "share": shares.get(one.number, 0.0)}
+        for one in sorted(store.generation.labels, key=lambda label: label.number)
+    ]
     sizes = [record.components for record in done if record.components]
+    regions = list(map(regions_in, done)) if is_regions(store) else []
     return {
         "store": str(store.root.folder),
         "format": FORMAT,
         "kind": store.kind,
-        "k": len(weights) or None,
+        "k": len(model["numbers"]) if model else None,
         "model": model or None,
         "per_image_k": dict(sorted(Counter(sizes).items())) or None,
         "median_k": median(sizes) if sizes else None,
+        "per_image_regions": dict(sorted(Counter(regions).items())) or None,
+        "median_regions": median(regions) if regions else None,
         "labels": labels,
         "inputs": {
             s: sum(r.status == s for r in records)
@@ -45,6 +46,27 @@ def describe(store: Store) -> dict[str, Any]:
         "settings": store.generation.settings,
         "last_run": next(iter(store.root.runs(last=1)), None),
     }
+
+
+def is_regions(store: Store) -> bool:
+    """Whether the labels are regions, of which K says nothing."""
+    return "regions" in store.generation.settings["model"]
+
+
+def regions_in(record: Record) -> int:
+    return sum(count > 0 for count in record.counts[1:])
+
+
+def _weights(store: Store) -> dict[int, float]:
+    """The labels' weights in the model, which stand for their shares while nothing is labelled."""
+    from ebem_dist.jobs.legend import legend_of
+
+    if not store.legend():
+        return {}
+    fitted = store.fitted()
+    weights = [float(one.weights[0]) for one in legend_of(fitted, store.groups).pooled]
+    weights.append(fitted.outcome.model.mixture.noise)
+    return {label.number: weight for label, weight in zip(store.legend(), weights, strict=False)}
 
 
 def _model(store: Store) -> dict[str, Any]:
@@ -70,12 +92,13 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
         text += _more(len(facts["labels"]), 3 * _LISTED)
         if unused := [n for i, n in enumerate(model["feature_names"]) if i not in model["columns"]]:
             text.append(f"Features that add nothing: {', '.join(unused)}")
+    elif sizes := facts["per_image_regions"]:
+        spread = f"median {facts['median_regions']:g}, {min(sizes)} to {max(sizes)}"
+        text.append(f"Regions in each image: {spread}")
     elif sizes := facts["per_image_k"]:
         chosen = facts["settings"]["model"]
         cap = chosen.get("max_components", 16)
-        capped = (
-            "" if {"k", "regions"} & chosen.keys() else f"; {sizes.get(cap, 0)} at the cap of {cap}"
-        )
+        capped = "" if "k" in chosen else f"; {sizes.get(cap, 0)} at the cap of {cap}"
         text.append(
             f"K for each image: median {facts['median_k']:g}, {min(sizes)} to {max(sizes)}{capped}"
         )
@@ -107,7 +130,8 @@ def _label(label: dict[str, Any], model: dict[str, Any], swatches: bool) -> str:
         mean = model["means"][model["numbers"].index(label["number"])]
         what = "mean " + " ".join(f"{value:.4g}" for value in mean[:8]) + " ..." * (len(mean) > 8)
     else:
-        what = label["name"] + f" (components {', '.join(map(str, members))})" * bool(members)
+        noun = "component" + "s" * (len(members) > 1)
+        what = label["name"] + f" ({noun} {', '.join(map(str, members))})" * bool(members)
     shown = f"{swatch}{colour}  " if colour else swatch
     return f"{label['number']:>5}  {shown}{label['share']:6.1%}  {what}"
 
