@@ -28,7 +28,7 @@ def dask_setup(worker):
     def held(self, patch):
         if patch.name == {hold!r}:
             gate.with_name("reached").write_text(str(os.getpid()))
-            while not gate.exists():
+            while not gate.exists() and (worker.status.name == "running" or {firm}):
                 time.sleep(0.05)
         return label(self, patch)
 
@@ -44,9 +44,10 @@ def dask_setup(worker):
 class Gate:
     """Makes real workers wait before they label HOLD, and crash on any fatal.png."""
 
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, monkeypatch, firm=True):
+        """Unless it is `firm`, a worker that is asked to close gets through."""
         self._open, self._reached, script = folder / "open", folder / "reached", folder / "gate.py"
-        script.write_text(_PRELOAD.format(gate=str(self._open), hold=HOLD))
+        script.write_text(_PRELOAD.format(gate=str(self._open), hold=HOLD, firm=firm))
         monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__PRELOAD", repr([str(script)]))
 
     def wait(self, process):

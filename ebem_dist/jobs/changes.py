@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from ebem_dist.jobs.settings import Settings
 from ebem_dist.sources.entry import Entry
@@ -22,6 +23,7 @@ class Changes:
     """Left for the next run."""
     returned: list[Record] = field(default_factory=list)
     """Marked as removed, but back unchanged."""
+    unchanged: int = 0
     gone: list[Record] = field(default_factory=list)
     alarm: str | None = None
     """Set if so much is gone that a disk may be missing."""
@@ -42,6 +44,7 @@ def compare(
         elif not (record and same and record.status in ("done", "empty")):
             young = settings.min_age and entry.modified > newest
             (changes.young if young else changes.todo).append(entry)
+    changes.unchanged = len(entries) - len(changes.todo) - len(changes.young)
     listed = {entry.name for entry in entries}
     # What is only outside this run's inputs or patterns is not gone.
     unlisted = (record for name, record in records.items() if name not in listed)
@@ -55,8 +58,11 @@ def _alarm(records: dict[str, Record], gone: Sequence[Record], prune: bool) -> s
     """Most of the inputs, or before deleting, every input of a sizeable folder."""
 
     def folders(some: Sequence[Record]) -> Counter[str]:
-        return Counter(r.name.partition("/")[0] for r in some if "/" in r.name)
+        paths = (record.name.split("/")[:-1] for record in some)
+        return Counter(folder for path in paths for folder in accumulate(path, "{}/{}".format))
 
+    if not gone:
+        return None
     present = [record for record in records.values() if record.status == "done"]
     lost = [record for record in gone if record.status == "done"]
     most = 2 * len(lost) > len(present) and (len(lost) >= _MANY or len(lost) == len(present))
@@ -80,12 +86,16 @@ def prepare(generation: Generation, changes: Changes, prune: bool) -> None:
     manifest.append(
         [Record(record.name, "", "pending", paths=record.paths) for record in stale]
         + [replace(record, status="done") for record in changes.returned]
-        + [replace(record, status="removed") for record in marked],
-        [record.name for record in forgotten],
+        + [replace(record, status="removed") for record in marked]
+        # Forgotten only once deleted, so that the run after a crash still knows what to delete.
+        + [replace(record, status="removed", fingerprint="") for record in forgotten]
     )
-    shared = {record.location for record in manifest.records.values() if record.offset is not None}
+    names = {record.name for record in forgotten}
+    kept = (record for record in manifest.records.values() if record.name not in names)
+    shared = {record.location for record in kept if record.offset is not None}
     for record in stale + forgotten:
         generation.discard(record.name)
     for record in forgotten:
         if record.location in shared:
             erase_packed(generation.folder, record)
+    manifest.append([], sorted(names))

@@ -8,17 +8,16 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from ebem_dist.engine.progress import Progress
+from ebem_dist.engine.progress import Progress, log
 from ebem_dist.engine.shards import Piece, Unreadable, batched
 from ebem_dist.engine.tasks import Crash, Engine
 from ebem_dist.errors import EbemError, InputError
 from ebem_dist.jobs.changes import Changes, compare, prepare
 from ebem_dist.jobs.fitted import Fitted
 from ebem_dist.jobs.generations import Course
-from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.ledger import Ledger
 from ebem_dist.jobs.legend import Legend, legend_of, renumbered
-from ebem_dist.jobs.run_record import RunRecord
+from ebem_dist.jobs.run_record import Outcome, RunRecord
 from ebem_dist.jobs.settings import IMAGES
 from ebem_dist.jobs.work import CRASHED, Checkpoint, Work, failure, open_all
 from ebem_dist.sources.entry import Entry
@@ -48,10 +47,14 @@ def _write(
     return writer(pieces)
 
 
+def _labelled(generation: Generation) -> set[str]:
+    return {record.name for record in generation.manifest.records.values() if record.location}
+
+
 class Driver:
     def __init__(
         self,
-        job: Job,
+        record: RunRecord,
         root: Root,
         course: Course,
         work: Work[Any],
@@ -60,26 +63,31 @@ class Driver:
         start_engine: Callable[[bool], Engine],
     ) -> None:
         """`start_engine` is told whether worker processes would be better than threads."""
+        job = record.job
         self._job, self._root, self._course, self._work = job, root, course, work
         self._entries, self._progress, self._start_engine = entries, progress, start_engine
-        self._record = RunRecord(job)
+        self._record = record
         self._changes, self._unit = Changes(), "images" if job.kind == IMAGES else "files"
         self._ledger = Ledger(entries, work.fingerprint)
         self._inputs: dict[str, Any] = {}
 
     @cached_property
     def _engine(self) -> Engine:
-        settings, lease = self._course.settings, self._root.lease
+        settings = self._course.settings
         load = len(self._changes.todo) * (10 if settings.per_image or settings.regions else 1)
         # A run that died may have been killed by a decoder, which only a process contains.
         earlier = filter(None, (self._course.resumed, self._course.previous))
         crashed = any(r.cause == CRASHED for g in earlier for r in g.manifest.records.values())
-        return self._start_engine(
-            load >= _MANY_INPUTS or crashed or bool(lease and lease.after_crash)
-        )
+        return self._start_engine(load >= _MANY_INPUTS or crashed or self._after_crash)
+
+    @property
+    def _after_crash(self) -> bool:
+        return self._root.lease is not None and self._root.lease.after_crash
 
     def go(self) -> None:
         course, settings, work = self._course, self._course.settings, self._work
+        if self._after_crash:
+            log.warning("The last run on %s died. Going on from its work.", self._root.folder)
         if course.previous is not None:
             old = compare(
                 course.previous.manifest.records, self._entries, work.fingerprint, settings
@@ -199,16 +207,20 @@ class Driver:
             finally:
                 ledger.flush(generation.manifest)
 
-    def _tally(self) -> dict[str, int]:
+    def _tally(self) -> dict[str, Any]:
         counts = self._ledger.counts()
         return {"inputs_done": counts["done"], "inputs_failed": counts["failed"]}
 
     def _replace(self, generation: Generation) -> None:
         """Results give way only to results."""
         previous = self._course.previous
-        made = (record.status == "done" for record in generation.manifest.records.values())
-        if previous is not None and previous.manifest.records and not any(made):
-            raise self._nothing_usable()
+        if previous is not None and previous.manifest.records:
+            if not (made := _labelled(generation)):
+                raise self._nothing_usable()
+            if lost := _labelled(previous) - made:
+                self._work.notes.append(
+                    f"{len(lost):,} inputs with earlier labels have none now, such as {min(lost)}"
+                )
         self._root.publish(generation)
 
     def _nothing_usable(self) -> InputError:
@@ -219,13 +231,12 @@ class Driver:
         return InputError(f"No input could be used:{listed}")
 
     def record(self, error: str | None) -> dict[str, Any]:
-        changes = self._changes
-        counts = self._ledger.counts() | {
+        changes, ledger = self._changes, self._ledger
+        counts = ledger.counts() | {
             "listed": len(self._entries),
-            "unchanged": len(self._entries) - len(changes.todo) - len(changes.young),
+            "unchanged": changes.unchanged,
             "too_young": len(changes.young),
             "gone": len(changes.gone),
         }
-        outcome = {"alarm": changes.alarm, "notes": self._work.notes, "counts": counts}
-        failures = self._ledger.causes("failed", "empty")
-        return self._record.write(self._root, outcome, failures, self._progress.seconds, error)
+        outcome = Outcome(counts, ledger.causes("failed", "empty"), self._work.notes, changes.alarm)
+        return self._record.write(self._root, error, outcome, self._progress.seconds)

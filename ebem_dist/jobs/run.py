@@ -18,6 +18,7 @@ from ebem_dist.jobs.driver import Driver
 from ebem_dist.jobs.generations import Course, choose
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.legend import check_groups
+from ebem_dist.jobs.run_record import Outcome, RunRecord
 from ebem_dist.jobs.settings import IMAGES, Settings
 from ebem_dist.jobs.work import Work
 from ebem_dist.sources.entry import Entry
@@ -63,8 +64,14 @@ def run(
     """
     progress, folder = progress or Progress(), Folder.at(job.output)
     resources = resources_of(job.settings)
-    before = Root.peek(folder, job.kind)
-    prepared = prepare_work(job, before)
+    record, before = RunRecord(job), Root.peek(folder, job.kind)
+    try:
+        prepared = prepare_work(job, before)
+    except InputError as error:
+        if before is not None:  # Or a store whose inputs are out of reach would look up to date.
+            with suppress(StoreError):
+                record.write(before, str(error), Outcome(), {})
+        raise
     with Root.writing(folder, job.kind) as root:
         course = choose(root, job.settings, job.kind, job.labels)
         if course.identity != prepared[0].identity:
@@ -77,7 +84,7 @@ def run(
                 start(replace(resources, processes=chosen), progress, client)
             )
 
-        driver = Driver(job, root, course, *prepared[1:], progress, engine)
+        driver = Driver(record, root, course, *prepared[1:], progress, engine)
         try:
             with stack:
                 stack.callback(_clear_scratch, folder)

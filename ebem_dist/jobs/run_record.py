@@ -3,6 +3,8 @@
 import platform
 import time
 import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import islice
@@ -15,35 +17,51 @@ from ebem_dist.store.root import Root
 _PACKAGES = ("ebem-dist", "dask", "numba", "numpy", "zarr")
 _FAILURES = 1000
 """The most that a record lists. The manifest has them all."""
+_COUNTS = (
+    "listed",
+    "unchanged",
+    "too_young",
+    "gone",
+    "done",
+    "failed",
+    "empty",
+    "pending",
+    "drift",
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    counts: dict[str, int] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    alarm: str | None = None
 
 
 class RunRecord:
     def __init__(self, job: Job) -> None:
-        self._job, self._started, self._clock = job, datetime.now(UTC), time.monotonic()
+        self.job, self._started, self._clock = job, datetime.now(UTC), time.monotonic()
 
     def provenance(self) -> dict[str, Any]:
         versions = {name: version(name) for name in _PACKAGES}
         return {
-            "inputs": [redact(text) for text in self._job.inputs],
+            "inputs": [redact(text) for text in self.job.inputs],
             "versions": versions | {"python": platform.python_version()},
             "started": self._started.isoformat(timespec="seconds"),
         }
 
     def write(
-        self,
-        root: Root,
-        outcome: dict[str, Any],
-        failures: dict[str, str],
-        seconds: dict[str, float],
-        error: str | None,
+        self, root: Root, error: str | None, outcome: Outcome, seconds: dict[str, float]
     ) -> dict[str, Any]:
-        settings = self._job.settings.chosen()
+        settings = self.job.settings.chosen()
         record = self.provenance() | {
-            "command": self._job.command,
+            "command": self.job.command,
             "settings": {k: redact(v) if isinstance(v, str) else v for k, v in settings.items()},
             "error": error and redact(error),
-            **outcome,
-            "failures": dict(islice(failures.items(), _FAILURES)),
+            "alarm": outcome.alarm,
+            "notes": list(outcome.notes),
+            "counts": dict.fromkeys(_COUNTS, 0) | outcome.counts,
+            "failures": dict(islice(outcome.failures.items(), _FAILURES)),
             "seconds": seconds | {"all": round(time.monotonic() - self._clock, 3)},
         }
         root.record_run(f"{self._started:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}", record)

@@ -57,9 +57,14 @@ class Folder:
         with self.reporting("write"):
             if self._remote:
                 system, path = self._system()
-                system.pipe_file(
-                    f"{path}/{name}", data, mode="create" if exclusive else "overwrite"
-                )
+                mode = "create" if exclusive else "overwrite"
+                try:
+                    system.pipe_file(f"{path}/{name}", data, mode=mode)
+                except OSError:
+                    # s3fs knows the refusal only in the words of Amazon's own servers.
+                    if exclusive and self.read(name) is not None:
+                        raise FileExistsError(name) from None
+                    raise
                 return
             target = Path(self.url, name)
             draft = Path(self.url, f".{uuid.uuid4().hex}.partial")

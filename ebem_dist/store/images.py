@@ -146,7 +146,7 @@ def write_pack(
                 data=values,
                 chunks=(_PACK_CHUNK,),
                 shards=(shard,),
-                compressors={"name": "zstd", "configuration": {"level": 1}},
+                compressors=zarr.codecs.ZstdCodec(level=1),
                 chunk_key_encoding={"name": "default", "separator": "."},
             )
     offsets = np.cumsum([0] + [layers["labels"].size for layers in images]).tolist()

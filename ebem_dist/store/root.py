@@ -59,11 +59,11 @@ class Generation:
 
     def settle(self, model: Bundle | None, labels: list[Label], branches: list[str]) -> None:
         """`branches` are the groups below which workers will write."""
+        self._root.check_lease()
         if model is not None:
             write_bundle(self.folder / "model", model)
         for branch in ("manifest", *branches):
             (self.folder / branch).write_group()
-        self._root.check_lease()
         self.attributes |= {"labels": [asdict(label) for label in labels], "branches": branches}
         self.folder.write_group(self.attributes)
         (self.folder / "checkpoint").remove()
@@ -151,6 +151,7 @@ class Root:
 
     def begin(self, attributes: dict[str, Any]) -> Generation:
         """A new generation beside the current one, in place of any that was being built."""
+        self.check_lease()
         number = self._state.get("generations", 0) + 1
         (self.folder / f"g{number}").write_group(attributes)
         self._point(building=f"g{number}", generations=number)
