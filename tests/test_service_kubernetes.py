@@ -1,4 +1,4 @@
-"""The pods' commands in kubernetes.yaml, really run on loopback by a stand-in for kubectl."""
+"""The manifests against their schemas, and the pods' commands run by a stand-in for kubectl."""
 
 import json
 import os
@@ -8,8 +8,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 from conftest import ebem
+from distributed import Security
 from runs import CONFIGS, assert_true_labels
+
+from ebem_dist.engine.config import configure
+from ebem_dist.engine.resources import Resources
 
 pytestmark = pytest.mark.service
 
@@ -63,3 +68,26 @@ def test_pods_are_created_joined_over_tls_and_deleted(photos, out, tmp_path, mon
     assert (calls[:2], calls[-1]) == (["delete", "create"], "delete")
     pids = json.loads((tmp_path / "pids").read_text())
     assert not [p for p in psutil.process_iter() if p.pid in pids and p.status() != "zombie"]
+
+
+def test_manifests_fit_the_kubernetes_schemas():
+    from kubernetes_validate import validate
+
+    cluster = configure(Resources(cluster=str(CONFIGS / "kubernetes.yaml")))[1]
+    secret, manifest = cluster.objects(Security.temporary())
+    scheduler, worker = (manifest["spec"][role] for role in ("scheduler", "worker"))
+    parts = [("Pod", scheduler["spec"]), ("Pod", worker["spec"]), ("Service", scheduler["service"])]
+    inner = [{"apiVersion": "v1", "kind": kind, "spec": spec} for kind, spec in parts]
+    for one in (secret, *inner, *yaml.safe_load_all((CONFIGS / "cronjob.yaml").read_text())):
+        validate({"metadata": {"name": "ebem"}} | one, "1.33", strict=True)
+
+
+def test_cluster_fits_the_operators_schema():
+    import jsonschema
+
+    package = Path(os.environ["EBEM_TEST_OPERATOR"])
+    [path] = package.rglob("crds/daskcluster.yaml")
+    [version] = yaml.safe_load(path.read_text())["spec"]["versions"]
+    manifest = yaml.safe_load((CONFIGS / "kubernetes.yaml").read_text())
+    assert manifest["apiVersion"] == f"kubernetes.dask.org/{version['name']}"
+    jsonschema.validate(manifest, version["schema"]["openAPIV3Schema"])

@@ -58,7 +58,7 @@ def test_nightly_runs(s3, buckets, client, tmp_path, layout):
     assert (counts["done"], counts["unchanged"], counts["gone"]) == (1, 5, 1)
     segment(source, target, client=client, layout=layout, refit=True)
     assert_true_labels(target, [0, 2, 3, 4, 5, 6])
-    assert not s3.find(f"{target}/g1")
+    assert not s3.du(f"{target}/g1")
 
 
 def test_killed_run_is_finished_and_no_credential_is_kept(s3, buckets, tmp_path, monkeypatch):
@@ -82,7 +82,7 @@ def test_point_sets(s3, buckets, client):
     s3.pipe(f"{source}/rows.csv", text.getvalue())
     label(f"{source}/rows.csv", target, client=client)
     np.testing.assert_array_equal(open_store(target).labels()[...], truth + 1)
-    assert not s3.find(f"{target}/scratch")
+    assert not s3.du(f"{target}/scratch")
 
 
 def test_server_lets_only_one_writer_take_a_lease(buckets):

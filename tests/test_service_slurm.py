@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -20,7 +21,10 @@ def on_loopback(monkeypatch, tmp_path):
     monkeypatch.setenv("DASK_JOBQUEUE__SLURM__INTERFACE", "lo")
     monkeypatch.chdir(tmp_path)
     yield
-    until(lambda: not slurm("squeue", "-h"), 60)
+    try:
+        until(lambda: not slurm("squeue", "-h"), 30)
+    finally:
+        slurm("scancel", "--me")
     assert not list(tmp_path.glob(".dask-jobqueue*"))
 
 
@@ -43,7 +47,8 @@ def test_shipped_config_runs_over_tls(photos, out, tmp_path, monkeypatch):
         assert address.startswith("tls://")
         with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as plain:
             plain.sendall(b"no TLS here\n")
-            assert b"compression" not in plain.recv(4096)  # Dask's greeting to a TCP client.
+            with suppress(ConnectionResetError):
+                assert b"compression" not in plain.recv(4096)  # Dask's greeting over TCP.
         assert {key.stat().st_mode & 0o77 for key in tmp_path.glob(".dask-jobqueue*")} == {0}
         gate.open()
         finish(process)

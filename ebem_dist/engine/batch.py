@@ -7,12 +7,12 @@ import math
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Status
 
 from ebem_dist.engine.config import Options, refuse_unknown_keys, whole_number
 from ebem_dist.engine.resources import Resources, memory_size
@@ -68,20 +68,27 @@ class Batch:
     def slots(self) -> int:
         return self.jobs * int(self.options["cores"])
 
-    def cluster(self) -> Any:
+    @contextmanager
+    def cluster(self) -> Iterator[Any]:
         """A scheduler with one-off TLS keys, and no job yet."""
         if not (self.keys_folder.is_dir() and os.access(self.keys_folder, os.W_OK)):
             raise UsageError(
                 f"{self.resources.cluster}: The workers' keys cannot be put in {self.keys_folder}. "
                 "Set shared_temp_directory to a writable folder that all nodes see."
             )
-        return self.cluster_class(
-            security=True,
-            shared_temp_directory=str(self.keys_folder),
-            scheduler_options={"dashboard": False, "dashboard_address": self.resources.dashboard},
-            silence_logs=logging.CRITICAL,
-            **self.options,
-        )
+        scheduler = {"dashboard": False, "dashboard_address": self.resources.dashboard}
+        with self._reporting():
+            cluster = self.cluster_class(
+                job_cls=_closing(self.cluster_class.job_cls),
+                security=True,
+                shared_temp_directory=str(self.keys_folder),
+                scheduler_options=scheduler,
+                silence_logs=logging.CRITICAL,
+                **self.options,
+            )
+        # dask-jobqueue leaves the deletion of the keys to the garbage collector.
+        with cluster._job_ca_file, cluster._job_cert, cluster._job_key, cluster:
+            yield cluster
 
     @contextmanager
     def start(self) -> Iterator[Client]:
@@ -89,16 +96,12 @@ class Batch:
         with self._reporting():
             if not shutil.which(command):
                 raise OSError(f"there is no {command} command on this machine")
-            cluster = self.cluster()
-        try:
+        with self.cluster() as cluster:
             with self._reporting():
                 cluster.sync(_submit, cluster, self.jobs)
             cluster.adapt(minimum_jobs=self.jobs, maximum_jobs=self.jobs)
             with Client(cluster, set_as_default=False) as client:
                 yield client
-        finally:
-            with suppress(AssertionError):  # Dask expects a job that was refused to have closed.
-                cluster.close()
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -119,6 +122,17 @@ async def _submit(cluster: Any, jobs: int) -> None:
     cluster.scale(jobs=jobs)
     await cluster
     await asyncio.gather(*cluster.workers.values())
+
+
+def _closing(job_class: Any) -> Any:
+    """Dask will not close a cluster until its jobs say that they have closed."""
+
+    class Job(job_class):  # type: ignore[misc]
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed
+
+    return Job
 
 
 def _jobqueue() -> Any:

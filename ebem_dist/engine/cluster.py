@@ -5,9 +5,10 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 
+import dask
 from distributed import Client, performance_report
 from distributed.client import ClosedClientError
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from ebem_dist.engine.config import configure
@@ -21,6 +22,9 @@ from ebem_dist.sources.files import redact
 
 __all__ = ["Resources", "spare_memory", "start"]
 
+# A graph holds 200 bytes for each input, and Dask would take that for data sent by mistake.
+_LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+
 
 @contextmanager
 def start(resources: Resources, progress: Progress, client: Client | None) -> Iterator[Engine]:
@@ -29,6 +33,7 @@ def start(resources: Resources, progress: Progress, client: Client | None) -> It
     ours, threads = client is None and not resources.scheduler, 1
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1))
+        stack.enter_context(dask.config.set(_LARGE_GRAPHS))
         if client is None and resources.scheduler:
             client = stack.enter_context(_join(resources.scheduler))
         elif client is None and remote is not None:
@@ -62,6 +67,10 @@ def _join(address: str) -> Client:
         ) from None
 
 
+def _address(client: Client) -> str:
+    return redact(getattr(client.scheduler, "address", "an unknown address"))
+
+
 def _check_versions(client: Client) -> None:
     wanted = version("ebem-dist")
     with suppress(PackageNotFoundError):
@@ -69,14 +78,14 @@ def _check_versions(client: Client) -> None:
         if {client.run_on_scheduler(version, "ebem-dist"), *found} == {wanted}:
             return
     raise EbemError(
-        f"The cluster at {client.scheduler.address} lacks ebem-dist {wanted}. "
+        f"The cluster at {_address(client)} lacks ebem-dist {wanted}. "
         "Install that version for its scheduler and every worker."
     )
 
 
 @contextmanager
 def _connected(client: Client) -> Iterator[None]:
-    address = client.scheduler.address
+    address = _address(client)
     try:
         yield
     except Exception as error:

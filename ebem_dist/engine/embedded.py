@@ -14,13 +14,15 @@ from ebem_dist.errors import EbemError
 _UNMANAGED = {
     f"distributed.worker.memory.{key}": False for key in ("target", "spill", "pause", "terminate")
 }
+# Or Dask would close a nanny whose worker crashes twice in 15 s, and nothing would replace it.
+_PATIENT = {"distributed.deploy.lost-worker-timeout": "365d"}
 _PROFILERS = ("distributed.worker.profile.enabled", "distributed.admin.system-monitor.gil.enabled")
 
 
 @contextmanager
 def embed(resources: Resources) -> Iterator[Client]:
     profilers = dict.fromkeys(_PROFILERS, bool(resources.performance_report))
-    with dask.config.set(_UNMANAGED | profilers):
+    with dask.config.set(_UNMANAGED | _PATIENT | profilers):
         try:
             cluster = _cluster(resources)
         except (RuntimeError, OSError) as error:

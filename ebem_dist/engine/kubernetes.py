@@ -45,7 +45,8 @@ class Kubernetes:
         return cls(manifest, name, replicas, resources)
 
     def objects(self, security: Security) -> list[Options]:
-        keys = {"tls.crt": security.tls_ca_file, "tls.key": security.tls_worker_key}
+        own = security.get_tls_config_for_role("worker")
+        keys = {"tls.crt": own["ca_file"], "tls.key": own["key"]}
         metadata = {"name": f"{self.name}-tls"}
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys}
         return [secret, self.manifest]

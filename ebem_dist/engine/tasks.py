@@ -6,11 +6,13 @@ import queue
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
 from distributed import Client, Future, KilledWorker
+from distributed.protocol.pickle import dumps, loads
 
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.engine.progress import Progress
@@ -34,8 +36,20 @@ class _Opaque:
     def __init__(self, value: Any) -> None:
         self.value = value
 
+    def __reduce__(self) -> tuple[type[_Sealed], tuple[bytes]]:
+        return _Sealed, (dumps(self.value),)
+
+
+@dataclass(frozen=True)
+class _Sealed:
+    """An argument on its way. As objects, the scheduler's copy would be ten times the size."""
+
+    data: bytes
+
 
 def _open(argument: Any) -> Any:
+    if isinstance(argument, _Sealed):
+        return loads(argument.data)
     return argument.value if isinstance(argument, _Opaque) else argument
 
 

@@ -135,6 +135,7 @@ def write_pack(
 ) -> str:
     """Write whole images end to end, one sharded 1-D array for each layer; give the location."""
     import zarr
+    from zarr.codecs import ZstdCodec
 
     location = f"packs/{uuid.uuid4().hex}"
     for layer in images[0]:
@@ -146,7 +147,7 @@ def write_pack(
                 data=values,
                 chunks=(_PACK_CHUNK,),
                 shards=(shard,),
-                compressors=zarr.codecs.ZstdCodec(level=1),
+                compressors=ZstdCodec(level=1),
                 chunk_key_encoding={"name": "default", "separator": "."},
             )
     offsets = np.cumsum([0] + [layers["labels"].size for layers in images]).tolist()
