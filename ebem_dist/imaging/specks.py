@@ -7,26 +7,50 @@ import numpy as np
 from ebem_dist.accelerate import inner, kernel
 from ebem_dist.arrays import Array
 
+_WIDEST = {2: 256, 3: 16}
+"""By the number of axes: a longer region is never small, which bounds the overlap of windows."""
 
-def speck_reach(least: int) -> int:
+
+def speck_reach(least: int, ndim: int = 2) -> int:
     """How far `drop_small` looks: once to see that a region is small, and once to fill it."""
-    return 2 * max(least - 1, 0)
+    return sum(_limits(least, ndim))
+
+
+def _limits(least: int, ndim: int) -> tuple[int, int]:
+    """The longest side of a small region, and the most layers that grow over it."""
+    most, widest = max(least - 1, 0), _WIDEST[max(ndim, 2)]
+    return min(most, widest), min(most, widest // 2)
 
 
 def drop_small(labels: Array, least: int) -> Array:
     """Let the larger regions grow over those of under `least` pixels. 0 neither grows nor yields.
 
-    Pixels are connected through their faces. Growth ends after `least - 1` pixels, which covers
-    every small region that touches a large one.
+    Pixels are connected through their faces. A region that is longer than `_WIDEST` counts as large.
     """
     if least <= 1 or not labels.size:
         return labels
-    flat, jumps = _framed(labels)
+    (flat, jumps), (side, steps) = _framed(labels), _limits(least, labels.ndim)
     roots = _roots(flat, jumps)
-    waiting = (np.bincount(roots) < least)[roots] & (flat > 0)
+    sizes = np.bincount(roots)
+    small = sizes < least
+    if least - 1 > side:
+        pixels = np.flatnonzero((small & (sizes > side))[roots])
+        small[_longer(pixels, roots[pixels], labels.shape, side)] = False
+    waiting = small[roots] & (flat > 0)
+    del roots, sizes, small
     result = np.where(waiting, 0, flat)
-    _grow(result, waiting, np.flatnonzero(waiting), np.r_[-jumps, jumps], least - 1)
+    _grow(result, waiting, np.flatnonzero(waiting), np.r_[-jumps, jumps], steps)
     return _unframed(np.where(result > 0, result, flat), labels).astype(labels.dtype)
+
+
+def _longer(pixels: Array, roots: Array, shape: tuple[int, ...], side: int) -> Array:
+    """Those of these framed pixels' roots whose regions are longer than `side` along an axis."""
+    order = roots.argsort()
+    names, starts = np.unique(roots[order], return_index=True)
+    places = np.array(np.unravel_index(pixels[order], [size + 2 for size in shape]))
+    spans = np.maximum.reduceat(places, starts, 1) - np.minimum.reduceat(places, starts, 1)
+    result: Array = names[(spans >= side).any(axis=0)]
+    return result
 
 
 def connected(labels: Array) -> Array:
