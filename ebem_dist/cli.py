@@ -37,12 +37,12 @@ class _Command(click.Command):
                 formatter.write_dl(records)
 
 
-def _option(name: str) -> Callable[[Command], Command]:
+def _option(name: str, negatable: bool) -> Callable[[Command], Command]:
     field, text = FIELDS[name], flag(name)
     facts: dict[str, Any] = {"help": field.metadata["help"], "metavar": field.metadata["metavar"]}
     if bool in (field.type, *get_args(field.type)):
-        text, facts["default"] = f"{text}/--no-{text[2:]}" if field.default is None else text, None
-        facts["is_flag"] = True
+        text += f"/--no-{text[2:]}" * (negatable or field.default is None)
+        facts |= {"is_flag": True, "default": None}
     elif field.default not in (None, ()):
         facts["help"] += f"  [{field.default}]"
     if choices(name):
@@ -50,14 +50,16 @@ def _option(name: str) -> Callable[[Command], Command]:
     return click.option(text, name, multiple=field.type == Words, **facts)
 
 
-def _settings(only: str | None, *, labels: bool = True) -> Callable[[Command], Command]:
+def _settings(
+    only: str | None, *, labels: bool = True, negatable: bool = False
+) -> Callable[[Command], Command]:
     """The options of a job on this kind of input, or on either."""
 
     def decorate(command: Command) -> Command:
         for name, field in reversed(FIELDS.items()):
             suits = only is None or field.metadata["only"] in (None, only)
             if suits and (labels or field.metadata["kind"] != "labelling"):
-                command = _option(name)(command)
+                command = _option(name, negatable)(command)
         for option in (
             click.option("--log-json", is_flag=True, help="Log one JSON object a line."),
             click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
@@ -72,10 +74,7 @@ def _settings(only: str | None, *, labels: bool = True) -> Callable[[Command], C
 def _job(only: str | None, *, labels: bool = True) -> Callable[[Command], click.Command]:
     def decorate(documented: Command) -> click.Command:
         def command(inputs: Words, output: str, **options: Any) -> None:
-            given = _given(options)
-            if given.get("group"):  # as in --group pore=1 grain=2,3
-                given["group"] += tuple(filter(NAMED_GROUP.fullmatch, inputs))
-                inputs = tuple(text for text in inputs if text not in given["group"])
+            inputs, given = _given(inputs, options)
             _execute(Job.of(documented.__name__, inputs, output, given), options)
 
         command = _settings(only, labels=labels)(command)
@@ -90,10 +89,15 @@ def _job(only: str | None, *, labels: bool = True) -> Callable[[Command], click.
     return decorate
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
+def _given(inputs: Words, options: dict[str, Any]) -> tuple[Words, dict[str, Any]]:
+    """The inputs, and the settings that were typed."""
     source = click.get_current_context().get_parameter_source
     typed = (name for name in options if source(name) == ParameterSource.COMMANDLINE)
-    return {name: options[name] for name in typed if name in FIELDS}
+    given = {name: options[name] for name in typed if name in FIELDS}
+    if given.get("group"):  # as in --group pore=1 grain=2,3
+        given["group"] += tuple(filter(NAMED_GROUP.fullmatch, inputs))
+        inputs = tuple(text for text in inputs if text not in given["group"])
+    return inputs, given
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -155,7 +159,7 @@ def fit() -> None:
 @click.argument("job_file", metavar="JOB.toml", type=click.Path())
 @click.argument("inputs", nargs=-1, type=click.Path(readable=False))
 @click.option("-o", "--output", metavar="OUT.zarr", help="The store, in place of the file's.")
-@_settings(None)
+@_settings(None, negatable=True)
 def run(job_file: str, inputs: Words, output: str | None, **options: Any) -> None:
     """Run the job that a file describes. INPUTS and flags override the file.
 
@@ -163,8 +167,9 @@ def run(job_file: str, inputs: Words, output: str | None, **options: Any) -> Non
       ebem run pipelines/photographs.toml holiday/ -o holiday.zarr
       ebem run nightly.toml --dry-run
     """
+    inputs, given = _given(inputs, options)
     places = {"inputs": inputs, "output": output}
-    overrides = _given(options) | {name: value for name, value in places.items() if value}
+    overrides = given | {name: value for name, value in places.items() if value}
     _execute(Job.load(job_file, overrides), options)
 
 
@@ -234,7 +239,7 @@ def export(store: str, output: str, format: str | None, workers: int | None) -> 
 @cli.command()
 @click.option("-o", "--output", default="ebem-demo", metavar="DIR", help="[ebem-demo]")
 def demo(output: str) -> None:
-    """Segment four sample photographs, offline, and leave a picture and a report."""
+    """Segment three sample photographs, offline, and leave a picture and a report."""
     from ebem_dist.report.demo import Demo
 
     files = Demo(output)

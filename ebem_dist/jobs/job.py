@@ -1,6 +1,7 @@
 """A job: a command, its inputs, its output and its settings."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from ebem_dist.jobs.settings import FIELDS, IMAGES, POINTS, Settings, refuse_unk
 Location = str | os.PathLike[str]
 COMMANDS = {"segment": IMAGES, "label": POINTS, "fit": None}
 """The kind of input that each takes."""
+_PLACES = ("command", "inputs", "output")
+_BACKSLASHES = r"Put a path with backslashes in single quotes, as in 'C:\data'."
 
 
 @dataclass(frozen=True)
@@ -46,27 +49,46 @@ class Job:
     def load(cls, path: Location, overrides: Mapping[str, Any]) -> "Job":
         """Read a job file. Its paths are relative to the current folder, as flags' are."""
         try:
-            given = tomllib.loads(Path(path).read_text("utf-8-sig"))
-            given = {key.replace("-", "_"): value for key, value in given.items()}
-            refuse_unknown(given, ["command", "inputs", "output", *FIELDS])
+            given = _read(path)
+            if overrides.get("smooth") is False:
+                given.pop("strength", None)
             given |= overrides
-            command, inputs, output = (
-                given.pop(key, None) for key in ("command", "inputs", "output")
-            )
-            if not isinstance(command, str) or command not in COMMANDS:
-                raise UsageError(
-                    f'It needs a line command = "...", with one of {", ".join(COMMANDS)}.'
-                )
+            command, inputs, output = (given.pop(key, None) for key in _PLACES)
+            if str(command).lower() not in COMMANDS:
+                fault = "There is no command" if command is None else f"The command is {command!r}"
+                lines = " or ".join(f'command = "{name}"' for name in COMMANDS)
+                raise UsageError(f"{fault}. Give {lines}.")
             inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if not inputs or not all(isinstance(text, str) for text in (output, *inputs)):
+            if not inputs or not all(text and isinstance(text, str) for text in (output, *inputs)):
                 raise UsageError('It needs the lines inputs = ["FOLDER"] and output = "OUT.zarr".')
-            return cls.of(command, inputs, output, given)
+            return cls.of(command.lower(), inputs, output, given)
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from None
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-        except ValueError as error:
-            raise UsageError(f"{path} is not TOML in UTF-8: {error}. Correct it.") from None
+
+
+def _read(path: Location) -> dict[str, Any]:
+    """The file's keys, which may have hyphens as flags do, and their values."""
+    try:
+        table = tomllib.loads(text := Path(path).read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError("It is not UTF-8. Save it in that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        remedy = _BACKSLASHES if "\\" in line else 'Lines have the form key = "text" or key = 3.'
+        raise UsageError(f"{error}{f' in {line[:80]!a}' * bool(line)}. {remedy}") from None
+    given: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in given:
+            raise UsageError(f"It sets {name} twice. Keep one.")
+        items = value if isinstance(value, list) else [value]
+        if name != "separator" and any(re.search("[\b-\r]", str(item)) for item in items):
+            raise UsageError(f"{key} is {value!r}, with a control character. {_BACKSLASHES}")
+        given[name] = value
+    refuse_unknown(given, [*_PLACES, *FIELDS])
+    return given
 
 
 def _kind(inputs: Sequence[str], output: str, settings: Settings) -> str:

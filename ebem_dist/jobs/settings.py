@@ -94,7 +94,9 @@ class Settings:
     group: Words = _labels((), "Label classes of components, not components.", "auto|N|NAME=1,3")
     smooth: bool = _image_labels(False, "Regularise labels in space, minding edges.")
     strength: float = _image_labels(1.0, "Of --smooth.", "X", gt=0, le=100)
-    min_region: int = _image_labels(0, "Absorb regions with fewer pixels than this.", "N", ge=0)
+    min_region: int = _image_labels(
+        0, "Absorb regions of under N pixels, up to 256 long (16 in volumes).", "N", ge=0
+    )
     coarseness: float = _image_labels(1.0, "Of --regions; more gives fewer regions.", "X", gt=0)
     confidence: bool = _image_labels(False, "Also store each pixel's posterior, 0 to 255.")
     unexplained: bool = _image_labels(False, "Also store which pixels the model explains badly.")
@@ -194,6 +196,8 @@ def _typed(name: str, value: Any) -> Any:
     if FIELDS[name].type != Words:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
+        if choices(name) and isinstance(value, str):
+            return value.lower()
         kind = _kind(name)
         if kind is not bool and isinstance(value, str | Integral) and not isinstance(value, bool):
             with suppress(ValueError):
