@@ -15,6 +15,7 @@ from ebem_dist.display import pictures
 from ebem_dist.display.embedding import coloured
 from ebem_dist.display.originals import Original
 from ebem_dist.display.previews import preview
+from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.report.destination import Destination
 from ebem_dist.result import Store
 from ebem_dist.store.records import Record
@@ -34,6 +35,7 @@ def fits_png(record: Record) -> bool:
     return record.axes == "yx" and math.prod(record.shape) <= MOST_PNG_PIXELS
 
 
+@quiet_decoders()
 def export_image(store: Store, name: str, destination: Destination, format: str) -> Path:
     """The input's extension stays in the name, so that a.jpg and a.png give two files."""
     record, what = store.record(name), format if format in ("overlay", "mean") else "labels"

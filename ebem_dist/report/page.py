@@ -12,6 +12,7 @@ from ebem_dist.display.embedding import figure_url
 from ebem_dist.display.markup import legend_table, model_figures, render
 from ebem_dist.display.plots import plot_sizes
 from ebem_dist.display.previews import Preview
+from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.errors import InputError
 from ebem_dist.jobs.fitted import Fitted
 from ebem_dist.jobs.settings import flag
@@ -25,6 +26,7 @@ _LISTED = 100
 _WIDE = (10.8, 2.4)
 
 
+@quiet_decoders()
 def write_report(store: Store | str | os.PathLike[str], path: str | os.PathLike[str]) -> Path:
     """Write a store's report, and return its path. Only an earlier report is replaced."""
     store, target = open_store(store), local_path(path)
