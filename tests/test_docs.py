@@ -8,6 +8,7 @@ import re
 import shlex
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,7 +35,7 @@ repeated, and is a list elsewhere.
 
 A job file is TOML with `command` (`"segment"`, `"label"` or `"fit"`), `inputs`, `output` and any
 settings; `pipelines/` has examples. Its paths are relative to the current folder. Inputs and flags
-given to `ebem run` override it.
+given to `ebem run` override it, and there each switch has an opposite such as `--no-smooth`.
 
 The command line also has `--dry-run`, `--quiet` and `--log-json`. Its exit status is 0 when all is
 done, 3 when some inputs failed and are listed, 2 for wrong usage, 1 for failure, and 130 or 143
@@ -76,8 +77,10 @@ def test_links_lead_somewhere(page):
 def workplace(tmp_path, monkeypatch):
     """A current folder with the inputs that the examples name."""
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     for name in ("handlers", "propagate"):  # The command points the log at its own stderr.
         monkeypatch.setattr(log := logging.getLogger("ebem"), name, getattr(log, name))
+    Path("pipelines").symlink_to(ROOT / "pipelines")
     write_photos(Path("photos"), 3)
     for folder in ("masks", "scenes", "slices", "events"):
         Path(folder).mkdir()
@@ -91,7 +94,9 @@ def workplace(tmp_path, monkeypatch):
     frame.to_csv("points.csv", index=False)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/images.md", "docs/points.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/images.md", "docs/points.md", "docs/results.md"]
+)
 def test_examples_run(page, workplace):
     names, ran = {}, 0
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.S):
