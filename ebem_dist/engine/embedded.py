@@ -1,8 +1,11 @@
 """A cluster on this machine that only this run can submit work to."""
 
 import logging
+import os
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from multiprocessing import resource_tracker
 
 import dask
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
@@ -24,7 +27,8 @@ def embed(resources: Resources) -> Iterator[Client]:
     profilers = dict.fromkeys(_PROFILERS, bool(resources.performance_report))
     with dask.config.set(_UNMANAGED | _PATIENT | profilers):
         try:
-            cluster = _cluster(resources)
+            with _sheltered() if resources.processes else nullcontext():
+                cluster = _cluster(resources)
         except (RuntimeError, OSError) as error:
             raise EbemError(
                 f"Cannot start the local cluster: {error}. Check --dashboard, "
@@ -32,6 +36,23 @@ def embed(resources: Resources) -> Iterator[Client]:
             ) from None
         with cluster, Client(cluster, set_as_default=False) as client:
             yield client
+
+
+@contextmanager
+def _sheltered() -> Iterator[None]:
+    """Threads that start inside, and the processes that they start, do not hear Ctrl-C.
+
+    It goes to every process of a terminal, and each worker would print a traceback.
+    """
+    if os.name != "posix":
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it later would undo the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _cluster(resources: Resources) -> SpecCluster:
