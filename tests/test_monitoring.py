@@ -56,3 +56,13 @@ def test_each_stage_is_a_span_of_named_tasks(photos, out, client):
     stages = {"Opening": "open", "Counting colours": "count-colours", "Labelling": "label"}
     for stage, name in (stages | {"Fitting": "survey"}).items():
         assert name in {group.name for group in spans["ebem", stage][-1].groups}
+
+
+def test_an_error_is_logged_as_json_too(out, tmp_path):
+    done = ebem("segment", tmp_path / "absent", "-o", out, "--log-json")
+    line = json.loads(done.stderr)
+    assert (done.returncode, line["level"], "does not exist" in line["message"]) == (
+        1,
+        "ERROR",
+        True,
+    )
