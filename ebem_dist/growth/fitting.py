@@ -154,8 +154,8 @@ class _Fitting:
         samples = self._samples()
         if self.plan.select_features:
             problem, gains = self._select(problem, samples[0])
-        name, problem, state, reason = self._begin(problem, samples[0])
-        stages = [self._stage(problem, *sample) for sample in samples]
+        name, problem, state, reason = self._begin(problem, samples[0], len(samples) == 1)
+        stages = [self._stage(problem, *sample, i == 1) for i, sample in enumerate(samples)]
         passes = 0
         if not self._whole:
             stages.append(self._final_stage(problem, stages[-1]))
@@ -198,13 +198,17 @@ class _Fitting:
         """Whether EM on so many rows is quick enough for moves that promise nothing."""
         return size <= 2 * self._first or size * self.summary.rows.shape[1] <= 1 << 19
 
-    def _stage(self, problem: Problem, rows: Array, weights: Array) -> Stage:
+    def _stage(
+        self, problem: Problem, rows: Array, weights: Array, completes: bool = False
+    ) -> Stage:
         plan = self.plan
         data = Points(rows, weights, problem.transform.frame, self.threads)
-        tol = plan.tol * (10 if plan.pixels else 1)
+        tol = plan.tol * (
+            10 if plan.pixels else 0.2 if completes and len(rows) > 2 * self._first else 1
+        )
         converge = partial(em, data, family=problem.family, tol=tol, max_iter=plan.max_iter)
         explores = self._is_cheap(len(rows))
-        return Stage(data, converge, max(problem.observations(weights), 2), explores)
+        return Stage(data, converge, max(problem.observations(weights), 2), explores, completes)
 
     def _final_stage(self, problem: Problem, sample: Stage) -> Stage:
         data = self.source.data(problem.transform.frame, self.summary.total)
@@ -217,10 +221,10 @@ class _Fitting:
         return Stage(data, converge, sample.observations / share, explores=False)
 
     def _begin(
-        self, problem: Problem, sample: tuple[Array, Array]
+        self, problem: Problem, sample: tuple[Array, Array], completes: bool = False
     ) -> tuple[str, Problem, State, str]:
         """Growth on the first sample, under each covariance type that is in question."""
-        stage = self._stage(problem, *sample)
+        stage = self._stage(problem, *sample, completes)
         name = self.plan.covariance_type.replace("auto", "full")
         results = [(name, problem, *self._grow(problem, stage, None))]
         count, d = results[0][2].fit.mixture.means.shape

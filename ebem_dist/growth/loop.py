@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,8 @@ class Stage:
     observations: float
     explores: bool
     """Passes are cheap, so moves that promise nothing are tried too."""
+    completes: bool = False
+    """Here it is decided whether the data are exactly a mixture."""
 
 
 @dataclass
@@ -74,6 +76,8 @@ class Growth:
         best, reason = self._search(best)
         if self.stage.explores and self.rule.reconsiders and (fresh := self._reseed(best)):
             best, reason = self._search(fresh)
+        if self.stage.completes and reason != self._capped:
+            best = self._complete(best)
         if not best.fit.iterations:
             best = best._replace(fit=self.stage.converge(best.fit.mixture))
         return best, reason
@@ -91,6 +95,30 @@ class Growth:
                 best = self._shrink(best, best)
             if best is turned or not self._improves(best.cost, before.cost, 1e-4):
                 return best, reason
+
+    def _complete(self, best: State) -> State:
+        """A few more components that gain little, if after them nothing is left to gain.
+
+        That tells overlapping Gaussians from a shape that no number of them fits.
+        """
+        finer = self.rule.finer(self.family, self.stage.observations)
+        if finer is None or best.fit.mixture.noise:  # Noise here is mostly a long tail.
+            return best
+        trial, current = replace(self, rule=finer), best
+        chance = 2 * (self.family.component_parameters + 1) / self.stage.observations
+        while len(current.fit.mixture) <= min(len(best.fit.mixture) * 7 // 6 + 3, self.cap):
+            view = self._look(current.fit.mixture)
+            options = [move for move in self._splits(view, len(view.mixture)) if move.gain > chance]
+            fits = (self._settle(move.mixture) for move in options[:2])
+            cost = trial._cost(current.fit)
+            if not (fit := next((f for f in fits if self._improves(trial._cost(f), cost)), None)):
+                if options[2:]:
+                    break
+                if current is not best:
+                    self.observe(current)
+                return current
+            current = self._state("split", fit, current)
+        return best
 
     def _reseed(self, best: State) -> State | None:
         """A better state from round components, if the gaps say that much is unexplained.
@@ -173,7 +201,7 @@ class Growth:
             return next(moves.addition(view, self.plan.R, self.plan.m0, stalls), None)
         options = self._splits(view, _FRESH if self.rule.reconsiders else 2)
         if self.rule.reconsiders:
-            options += moves.birth(view)
+            options += moves.birth(view, strict=not self.stage.explores)
             if self.noise_log_density is not None and not view.mixture.noise:
                 options += filter(pays, moves.noise_on(view, self.noise_log_density))
             if not any(map(pays, options)):
@@ -215,8 +243,9 @@ class Growth:
     def _look(self, mixture: Mixture) -> View:
         if self._view is None or self._view.mixture is not mixture:
             size = max(1024, 8 * self.family.component_parameters)
-            if not self.stage.explores and self.rule.reconsiders:
-                size = max(size, 1 << 14)
+            if self.rule.reconsiders:  # More data are worth their time only with larger samples.
+                large = self.stage.observations > 1 << 15 or not self.stage.explores
+                size = max(size, large << 14)
             self._view = View(
                 self.stage.data,
                 mixture,

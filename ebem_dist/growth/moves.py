@@ -37,8 +37,11 @@ def _worst(view: View, share: float) -> tuple[Array, Array, Array]:
     return rows, worst[:, -2], Model.of(view.mixture).log_densities(rows)
 
 
-def birth(view: View) -> Iterator[Move]:
-    """A component for the densest group among the worst-explained points."""
+def birth(view: View, strict: bool) -> Iterator[Move]:
+    """A component for the densest group among the worst-explained points.
+
+    If `strict`, it must lie twice as far out: large data have points far down every tail.
+    """
     rows, weights, background = _worst(view, 0.05)
     d = rows.shape[1]
     least = d + 3
@@ -46,7 +49,7 @@ def birth(view: View) -> Iterator[Move]:
         return
     best = None
     for members in _groups(rows, least):
-        found = _newborn(view, rows, weights, background, weights * members)
+        found = _newborn(view, rows, weights, background, weights * members, strict)
         if found is not None and (best is None or found[0] > best[0]):
             best = found
     if best is not None:
@@ -67,10 +70,12 @@ def _groups(rows: Array, least: int) -> Iterator[Array]:
 
 
 def _newborn(
-    view: View, rows: Array, weights: Array, background: Array, masses: Array
+    view: View, rows: Array, weights: Array, background: Array, masses: Array, strict: bool
 ) -> tuple[float, Mixture, float] | None:
     """EM for one component against a fixed background: its gain in nats, itself, and its mass."""
     nearest = view.worst[: len(rows), -1]
+    if strict:
+        nearest = np.maximum(nearest + DISTANT, background)
     for step in range(6):
         mass = float(masses.sum())
         if not rows.shape[1] + 1 < mass < view.total / 2:

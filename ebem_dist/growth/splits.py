@@ -64,9 +64,14 @@ def by_likelihood(parent: Mixture, sample: Array, family: Family, _rng: object) 
     def merit(fit: Fit) -> float:
         return fit.log_likelihood if fit.mixture.weights.min() * n >= least else -np.inf
 
-    raced = [em(data, start, family, 1e-3, 3) for start in _starts(sample, whole, family)]
+    starts = _starts(sample, whole, family)
+    # Only a large sample shows the faint gain of two components that nearly coincide.
+    if patient := n > 200 * family.component_parameters:
+        starts.append(_cross(sample, whole, family))
+    raced = [em(data, start, family, 1e-3, 3) for start in starts]
     best = max(raced, key=merit)
-    best = max(best, em(data, best.mixture, family, 3e-4, 12), key=merit)
+    finish = (3e-5, 30) if patient else (3e-4, 12)
+    best = max(best, em(data, best.mixture, family, *finish), key=merit)
     if merit(best) == -np.inf:
         return _untested(parent, sample, family)
     return Split(best.mixture, best.log_likelihood + float(whole.entropies[0]))
@@ -112,6 +117,22 @@ def _core(centred: Array, whole: Mixture) -> Mixture:
     ]
     means = whole.means + np.array([centre, 0 * centre])
     return Mixture(np.array([0.1, 0.9]), means, whole.covariances * [[[width]], [[1.0]]])
+
+
+def _cross(sample: Array, whole: Mixture, family: Family) -> Mixture:
+    """Two components at one place that lean different ways.
+
+    They are parted by the quadratic form that varies most, which power iteration finds.
+    """
+    white = (sample - whole.means) @ whole.factors.whiteners[0].T
+    form = np.cos(np.add.outer(*[np.arange(whole.dimension) ** 2] * 2))
+    for _ in range(6):
+        values = np.einsum("ij,ij->i", white @ form, white)
+        values -= values.mean()
+        form = (white.T * values) @ white / len(white) - 0.45 * form  # A Gaussian gives 0.5.
+        form /= np.linalg.norm(form) + 1e-300
+    side = 0.5 + 0.49 * np.tanh(values)
+    return family.gaussians(sample, np.array([side, 1 - side]))
 
 
 def _directions(centred: Array, whole: Mixture) -> Array:

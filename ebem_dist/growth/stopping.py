@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class Rule(ABC):
         """The components that may be split, likeliest first."""
         return view.ranking
 
+    def finer(self, family: Family, n: float) -> "Rule | None":
+        """A more lenient rule for data that are truly a mixture."""
+        return None
+
 
 _FEWEST = 200
 """MMDL and MML charge no component as if it had fewer points than this.
@@ -42,6 +46,8 @@ They make small components so cheap that a thorough search finds some in any Gau
 """
 _TOLL_FROM = 10_000
 """The number of points from which the least gain matters beside the criterion."""
+_APART = (8.0, 14.0)
+"""Squared distances, in σ, over which a component passes from a refinement to a cluster."""
 
 
 def _mdl(counts: Array, family: Family, n: float) -> float:
@@ -89,6 +95,21 @@ def _optimism(mixture: Mixture, family: Family, n: float) -> tuple[int, float]:
     return int(starved.sum()), float(excess.sum())
 
 
+def _refinements(mixture: Mixture) -> float:
+    """How many components only reshape a heavier one: they overlap it, or reach over its mean."""
+    squares, entropies = mixture.separations, mixture.entropies
+    # Near the Bhattacharyya distance times eight, without a factorisation for each pair.
+    mutual = 2 * squares * squares.T / (squares + squares.T + 1e-300)
+    widths = (
+        4
+        * mixture.dimension
+        * np.log(np.cosh((entropies - entropies[:, None]) / mixture.dimension))
+    )
+    apart = np.minimum(squares, mutual + widths)
+    apart[mixture.weights[:, None] >= mixture.weights] = np.inf
+    return float(np.interp(apart.min(axis=1), _APART, [1, 0]).sum())
+
+
 @dataclass(frozen=True)
 class Length(Rule):
     """The shortest description, with a toll that keeps K from growing with the data."""
@@ -96,6 +117,11 @@ class Length(Rule):
     criterion: str
     factor: float
     least_gain: float
+    refinement: float = 0.8
+    """The share of the least gain that a refinement must make for each point of all the data.
+
+    A sharp edge or a long tail would repay ever more of them as the data grow.
+    """
     reason = "no move shortens the description"
 
     def cost(self, mixture: Mixture, log_likelihood: float, family: Family, n: float) -> Cost:
@@ -107,9 +133,24 @@ class Length(Rule):
         penalty = (self.factor * length + excess) / n + self.least_gain * bits * n / (
             n + _TOLL_FROM
         )
+        if (surcharge := self._surcharge(length / len(counts), n)) > 0:
+            penalty += surcharge * _refinements(mixture)
         # Noise is what lies thinly between the clusters. A box-shaped cluster is not noise.
-        dense = mixture.factors.offsets[-1] > log_likelihood - 1.5
+        dense = mixture.noise and (
+            mixture.factors.offsets[-1] > log_likelihood - 1.5
+            or mixture.noise_log_density > log_likelihood - 0.05
+        )
         return starved * (len(mixture) > 1) + int(dense), penalty - log_likelihood
+
+    def finer(self, family: Family, n: float) -> Rule | None:
+        length = (family.component_parameters + 1) * math.log(n)
+        if self._surcharge(length, n) <= 0:
+            return None
+        return replace(self, refinement=0.0)
+
+    def _surcharge(self, length: float, n: float) -> float:
+        """What a refinement pays beyond the `length` of any component."""
+        return self.refinement * self.least_gain - self.factor * length / n
 
 
 @dataclass(frozen=True)
@@ -120,6 +161,10 @@ class Given(Rule):
     def cost(self, mixture: Mixture, log_likelihood: float, family: Family, n: float) -> Cost:
         starved, excess = _optimism(mixture, family, n)
         missed = abs(len(mixture) - self.count) + starved / (len(mixture) + 1)
+        # A Dirichlet prior on the weights, against a handful of points that happen to line up.
+        excess -= (
+            family.component_parameters / 2 * float(np.log(mixture.weights * len(mixture)).sum())
+        )
         return missed, excess / n - log_likelihood
 
 
@@ -145,7 +190,7 @@ class Gaussianity(Rule):
         value = self._value(view)
         if value >= self.threshold or self._outliers(view):
             return None
-        return f"the Gaussianity {value:.3f} is under the threshold {self.threshold:g}"
+        return f"the Gaussianity {value:.3f} is under the threshold {self.threshold:.3g}"
 
     def suspects(self, view: View) -> list[int]:
         return view.ranking if self._value(view) >= self.threshold else self._outliers(view)

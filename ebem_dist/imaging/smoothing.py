@@ -43,7 +43,7 @@ def strides(ndim: int, strength: float) -> tuple[int, ...]:
 
 def halo(ndim: int, strength: float, least: int) -> int:
     """The overlap that makes `drop_small(smooth(...), least)` exact inside a window."""
-    return sum(strides(ndim, strength)) + speck_reach(least)
+    return sum(strides(ndim, strength)) + speck_reach(least, ndim)
 
 
 def smooth(features: Array, valid: Array | None, model: Model, strength: float = 1.0) -> Array:
