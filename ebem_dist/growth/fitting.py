@@ -154,7 +154,7 @@ class _Fitting:
         samples = self._samples()
         if self.plan.select_features:
             problem, gains = self._select(problem, samples[0])
-        name, problem, state, reason = self._begin(problem, samples[0], len(samples) == 1)
+        name, problem, state, reason = self._begin(problem, samples[0])
         stages = [self._stage(problem, *sample, i == 1) for i, sample in enumerate(samples)]
         passes = 0
         if not self._whole:
@@ -204,7 +204,7 @@ class _Fitting:
         plan = self.plan
         data = Points(rows, weights, problem.transform.frame, self.threads)
         tol = plan.tol * (
-            10 if plan.pixels else 0.2 if completes and len(rows) > 2 * self._first else 1
+            10 if plan.pixels else 0.2 if completes else 1
         )
         converge = partial(em, data, family=problem.family, tol=tol, max_iter=plan.max_iter)
         explores = self._is_cheap(len(rows))
@@ -221,10 +221,10 @@ class _Fitting:
         return Stage(data, converge, sample.observations / share, explores=False)
 
     def _begin(
-        self, problem: Problem, sample: tuple[Array, Array], completes: bool = False
+        self, problem: Problem, sample: tuple[Array, Array]
     ) -> tuple[str, Problem, State, str]:
         """Growth on the first sample, under each covariance type that is in question."""
-        stage = self._stage(problem, *sample, completes)
+        stage = self._stage(problem, *sample)
         name = self.plan.covariance_type.replace("auto", "full")
         results = [(name, problem, *self._grow(problem, stage, None))]
         count, d = results[0][2].fit.mixture.means.shape

@@ -67,6 +67,9 @@ class Growth:
 
     def run(self, start: Mixture, parent: State | None) -> tuple[State, str]:
         """The best state reached, and why growth ended."""
+        lenient = self.rule
+        if parent is not None:
+            self.rule = lenient.coarser()
         if self.stage.explores:
             fit = self.stage.converge(start)
         else:
@@ -76,8 +79,9 @@ class Growth:
         best, reason = self._search(best)
         if self.stage.explores and self.rule.reconsiders and (fresh := self._reseed(best)):
             best, reason = self._search(fresh)
-        if self.stage.completes and reason != self._capped:
-            best = self._complete(best)
+        # With noise on, the data mostly have long tails, and are no exact mixture.
+        if self.stage.completes and self.rule is not lenient and not best.fit.mixture.noise:
+            best = self._complete(best, lenient)
         if not best.fit.iterations:
             best = best._replace(fit=self.stage.converge(best.fit.mixture))
         return best, reason
@@ -96,15 +100,12 @@ class Growth:
             if best is turned or not self._improves(best.cost, before.cost, 1e-4):
                 return best, reason
 
-    def _complete(self, best: State) -> State:
+    def _complete(self, best: State, lenient: Rule) -> State:
         """A few more components that gain little, if after them nothing is left to gain.
 
         That tells overlapping Gaussians from a shape that no number of them fits.
         """
-        finer = self.rule.finer(self.family, self.stage.observations)
-        if finer is None or best.fit.mixture.noise:  # Noise here is mostly a long tail.
-            return best
-        trial, current = replace(self, rule=finer), best
+        trial, current = replace(self, rule=lenient), best
         chance = 2 * (self.family.component_parameters + 1) / self.stage.observations
         while len(current.fit.mixture) <= min(len(best.fit.mixture) * 7 // 6 + 3, self.cap):
             view = self._look(current.fit.mixture)
@@ -114,9 +115,13 @@ class Growth:
             if not (fit := next((f for f in fits if self._improves(trial._cost(f), cost)), None)):
                 if options[2:]:
                     break
-                if current is not best:
-                    self.observe(current)
-                return current
+                if current is best:
+                    return best
+                # A split may have been credited with what EM had still to gain without it.
+                current = current._replace(cost=cost)
+                current = trial._shrink(current, current) if self.stage.explores else current
+                self.observe(current)
+                return current._replace(cost=self._cost(current.fit))
             current = self._state("split", fit, current)
         return best
 

@@ -34,9 +34,9 @@ class Rule(ABC):
         """The components that may be split, likeliest first."""
         return view.ranking
 
-    def finer(self, family: Family, n: float) -> "Rule | None":
-        """A more lenient rule for data that are truly a mixture."""
-        return None
+    def coarser(self) -> "Rule":
+        """The rule once the first sample has shown the clusters, and more data show only shape."""
+        return self
 
 
 _FEWEST = 200
@@ -117,7 +117,7 @@ class Length(Rule):
     criterion: str
     factor: float
     least_gain: float
-    refinement: float = 0.8
+    refinement: float = 0.0
     """The share of the least gain that a refinement must make for each point of all the data.
 
     A sharp edge or a long tail would repay ever more of them as the data grow.
@@ -133,7 +133,8 @@ class Length(Rule):
         penalty = (self.factor * length + excess) / n + self.least_gain * bits * n / (
             n + _TOLL_FROM
         )
-        if (surcharge := self._surcharge(length / len(counts), n)) > 0:
+        surcharge = self.refinement * self.least_gain - self.factor * length / len(counts) / n
+        if surcharge > 0:
             penalty += surcharge * _refinements(mixture)
         # Noise is what lies thinly between the clusters. A box-shaped cluster is not noise.
         dense = mixture.noise and (
@@ -142,15 +143,8 @@ class Length(Rule):
         )
         return starved * (len(mixture) > 1) + int(dense), penalty - log_likelihood
 
-    def finer(self, family: Family, n: float) -> Rule | None:
-        length = (family.component_parameters + 1) * math.log(n)
-        if self._surcharge(length, n) <= 0:
-            return None
-        return replace(self, refinement=0.0)
-
-    def _surcharge(self, length: float, n: float) -> float:
-        """What a refinement pays beyond the `length` of any component."""
-        return self.refinement * self.least_gain - self.factor * length / n
+    def coarser(self) -> Rule:
+        return replace(self, refinement=0.8)
 
 
 @dataclass(frozen=True)

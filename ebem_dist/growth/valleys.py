@@ -70,7 +70,9 @@ def _find_necks(mixture: Mixture, pairs: Array, depths: Array, rows: Array, coun
             _depth(_profile(means, covariances[angle], rows[theirs].T, counts[theirs], tube=False))
             for angle in ([0, 1], [0, 0], [1, 1])
         )
-        if depth > _NECK:
+        # With few points for their dimension, any two groups look apart along the line between them.
+        chance = mixture.dimension / counts.sum() * sum(1 / side.weights[0] for side in sides)
+        if depth > _NECK + chance:
             across = np.outer(first, second) | np.outer(second, first)
             depths[across] = np.maximum(depths[across], depth)
         else:
