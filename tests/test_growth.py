@@ -145,3 +145,10 @@ def test_classifier_on_the_second_papers_example(strategy):
     model = EBEMClassifier(strategy=strategy).fit(*four_classes(0))
     assert sorted(model.component_classes_) == [0, 0, 1, 2, 3]
     assert np.mean([model.score(*four_classes(seed)) for seed in range(1, 6)]) > 0.98
+
+
+def test_two_gaussians_that_nearly_coincide_are_told_apart_on_large_data():
+    rng = np.random.default_rng(0)
+    x, truth = blobs(0, 120_000, [[0, 0], [0.5, 0], *([9 * k, 9] for k in range(6))])
+    x[truth == 1] = [0.5, 0] + rng.normal(size=((truth == 1).sum(), 2)) * [1.3, 0.7]
+    assert EBEM().fit(x).n_components_ == 8

@@ -203,9 +203,7 @@ class _Fitting:
     ) -> Stage:
         plan = self.plan
         data = Points(rows, weights, problem.transform.frame, self.threads)
-        tol = plan.tol * (
-            10 if plan.pixels else 0.2 if completes else 1
-        )
+        tol = plan.tol * (10 if plan.pixels else 0.2 if completes else 1)
         converge = partial(em, data, family=problem.family, tol=tol, max_iter=plan.max_iter)
         explores = self._is_cheap(len(rows))
         return Stage(data, converge, max(problem.observations(weights), 2), explores, completes)

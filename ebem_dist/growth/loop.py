@@ -135,20 +135,27 @@ class Growth:
         if unexplained < max(UNEXPLAINED, 1 / math.sqrt(n)) or len(mixture) < 4:
             return None
         rows, weights = thin(*self._look(mixture).pooled(), 1 << 14, self.rng)
-        found = None
-        for count in sorted({min(len(mixture) * times, self.cap) for times in (1, 2, 4)}):
-            if count * 5 * self.family.component_parameters > len(rows):
-                break
+        found, floor = None, best.fit.log_likelihood
+        most = min(self.cap, len(rows) // (5 * self.family.component_parameters))
+        counts = sorted({min(len(mixture) * times, self.cap) for times in (1, 2, 4)})
+        while counts and (count := counts.pop(0)) <= most:
             fit = self._settle(starts.compact(rows, weights, count, self.family, self.rng))
             # Spare components will go, so half of what they cost is forgiven here.
-            spare = (
-                self._cost(fit._replace(log_likelihood=best.fit.log_likelihood))[1] - best.cost[1]
-            )
-            if self._cost(fit)[1] - max(spare, 0) / 2 < best.cost[1]:
+            level = fit._replace(log_likelihood=best.fit.log_likelihood)
+            spare = max(self._cost(level)[1] - best.cost[1], 0)
+            chance = 3 * count * self.family.component_parameters / n
+            striking = fit.log_likelihood - floor - chance > 2 * UNEXPLAINED
+            ahead = striking and fit.log_likelihood > best.fit.log_likelihood + chance / 4
+            if (ahead and count >= 4 * len(mixture)) or self._cost(fit)[1] - spare / 2 < best.cost[
+                1
+            ]:
                 state = self._state("reseed", fit, best)
                 state = self._shrink(state, state)
                 if self._improves(state.cost, best.cost):
                     found = best = state
+            spared = found is not None and len(best.fit.mixture) < 0.9 * count
+            if striking and not (counts or spared) and count < most:
+                counts.append(min(count * 4 // 3, most))
         return found
 
     def _grow(self, best: State) -> tuple[State, State, str]:
