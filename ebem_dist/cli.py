@@ -10,6 +10,7 @@ from typing import Any, get_args
 import click
 from click.core import ParameterSource
 
+from ebem_dist.engine.supervisor import supervise
 from ebem_dist.errors import EbemError, UsageError
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.settings import FIELDS, IMAGES, NAMED_GROUP, POINTS, Words, choices, flag
@@ -287,17 +288,27 @@ def _terminate(*_: object) -> None:
     raise _Terminated("stopped by SIGTERM")
 
 
+def _complain(text: str) -> None:
+    """Through the log once a job has set it up, so that --log-json holds for the last line too."""
+    if (log := logging.getLogger("ebem")).handlers:
+        log.error("%s", text)
+    else:
+        _say(text, err=True)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     try:
+        if {"segment", "label", "fit", "run"} & {*sys.argv[1:2]}:
+            supervise()
         sys.exit(cli.main(prog_name="ebem", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
     except EbemError as error:
-        _say(f"Error: {error}", err=True)
+        _complain(f"Error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except (click.Abort, KeyboardInterrupt) as error:
-        click.echo("Stopped. Finished work is kept; run the same command to go on.", err=True)
+        _complain("Stopped. Finished work is kept; run the same command to go on.")
         terminated = isinstance(error.__cause__ or error, _Terminated)
         sys.exit(128 + (signal.SIGTERM if terminated else signal.SIGINT))
