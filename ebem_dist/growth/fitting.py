@@ -163,7 +163,7 @@ class _Fitting:
             state, reason = self._grow(problem, stage, state)
             passes = 0 if self._whole else stage.data.passes
         if self._whole and not self.plan.pixels:
-            tol, plan = self.plan.tol / 100, self.plan
+            tol, plan = self.plan.tol * min(max(0.01, 20 / self.summary.size), 1), self.plan
             polished = em(stages[-1].data, state.fit.mixture, problem.family, tol, plan.max_iter)
             cost = problem.rule.cost(*polished[:2], problem.family, stages[-1].observations)
             state = state._replace(fit=polished) if cost[0] <= state.cost[0] else state
@@ -203,9 +203,11 @@ class _Fitting:
     ) -> Stage:
         plan = self.plan
         data = Points(rows, weights, problem.transform.frame, self.threads)
-        tol = plan.tol * (10 if plan.pixels else 0.2 if completes else 1)
-        converge = partial(em, data, family=problem.family, tol=tol, max_iter=plan.max_iter)
         explores = self._is_cheap(len(rows))
+        # The more rows, the fainter the gains that decide a move.
+        share = 10 if plan.pixels else 0.2 if len(rows) > self._first else max(1, 1000 / data.total)
+        tol = plan.tol * share
+        converge = partial(em, data, family=problem.family, tol=tol, max_iter=plan.max_iter)
         return Stage(data, converge, max(problem.observations(weights), 2), explores, completes)
 
     def _final_stage(self, problem: Problem, sample: Stage) -> Stage:

@@ -93,6 +93,8 @@ class Growth:
             best, frontier, reason = self._grow(best)
             if not (self.stage.explores and self.rule.reconsiders):
                 return best, reason
+            if frontier is best and self.rule.satisfied(self._look(best.fit.mixture)):
+                return best, reason
             turned = best
             best = self._shrink(frontier, best)
             if best is turned and frontier is not best:
@@ -164,7 +166,7 @@ class Growth:
         patience = PATIENCE if self.stage.explores else 0
         while True:
             view = self._look(current.fit.mixture)
-            if reason := self.rule.satisfied(view):
+            if not stalls and (reason := self.rule.satisfied(view)):
                 return current, current, reason
             if len(best.fit.mixture) >= self.cap and not self.rule.reconsiders:
                 return best, current, self._capped

@@ -42,6 +42,9 @@ def birth(view: View, strict: bool) -> Iterator[Move]:
 
     If `strict`, it must lie twice as far out: large data have points far down every tail.
     """
+    # A newborn of few points seldom rises over the others' peaks, from which these lie too near.
+    if view.worst[:, -1].min(initial=np.inf) > view.log_likelihood - 2 * DISTANT:
+        return
     rows, weights, background = _worst(view, 0.05)
     d = rows.shape[1]
     least = d + 3

@@ -147,6 +147,9 @@ class Length(Rule):
         return replace(self, refinement=0.8)
 
 
+_FEW = 1000
+
+
 @dataclass(frozen=True)
 class Given(Rule):
     count: int
@@ -160,6 +163,14 @@ class Given(Rule):
             family.component_parameters / 2 * float(np.log(mixture.weights * len(mixture)).sum())
         )
         return missed, excess / n - log_likelihood
+
+    def satisfied(self, view: View) -> str | None:
+        """A few points are not searched further where every component looks Gaussian and whole."""
+        mixture, counts = view.mixture, view.mixture.weights * view.total
+        if len(mixture) != self.count or view.total > _FEW:
+            return None
+        whole = counts.min() > max(view.total / (4 * self.count), 2 * mixture.dimension + 6)
+        return self.reason if whole and (view.gaps < 2 / np.sqrt(counts)).all() else None
 
 
 _FAR, _LEAST_STRAY = 18.0, 4e-4

@@ -80,7 +80,7 @@ class View:
             sample = sample[np.arange(GAP_SAMPLE) * len(sample) // GAP_SAMPLE]
         if not self.family.blur.all() and len(sample):
             sample = sample[np.r_[True, (sample[1:] != sample[:-1]).any(axis=1)]]
-        if self.family.blur.any():
+        if self.family.is_blurred:
             sample = sample + np.sqrt(self.family.blur) * self._rng.standard_normal(sample.shape)
         return sample
 

@@ -16,6 +16,7 @@ from ebem_dist.mixture.lanes import LANES
 
 WORST = 1024
 """How many of the worst-explained points a pass keeps."""
+_FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +75,13 @@ class Query(NamedTuple):
     @classmethod
     def of(cls, mixture: Mixture, family: Family) -> "Query":
         whiteners, shifts, offsets, needs_float64, _ = mixture.factors
-        offsets = offsets.copy()
-        _blur(whiteners, family.blur, offsets)
-        dtype = np.float64 if needs_float64 else np.float32
-        arrays = [a.astype(dtype, copy=False) for a in (mixture.means, whiteners, shifts, offsets)]
-        return cls(arrays[0], arrays[1], arrays[2], arrays[3], family.covariance.diagonal)
+        if family.is_blurred:
+            _blur(whiteners, family.blur, offsets := offsets.copy())
+        means, diagonal = mixture.means, family.covariance.diagonal
+        if needs_float64:
+            return cls(means, whiteners, shifts, offsets, diagonal)
+        f = _FLOAT32
+        return cls(means.astype(f), whiteners.astype(f), shifts.astype(f), offsets.astype(f), diagonal)
 
     def blank(self) -> Statistics:
         count, d = self.means.shape

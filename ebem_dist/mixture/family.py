@@ -49,7 +49,11 @@ class Family:
         result: Array = self.blur + self.floor
         return result
 
-    @property
+    @cached_property
+    def is_blurred(self) -> bool:
+        return bool(self.blur.any())
+
+    @cached_property
     def component_parameters(self) -> int:
         d = len(self.blur)
         return d + (0 if self.covariance.tied else self.covariance.parameters(d))
@@ -60,8 +64,8 @@ class Family:
         return count * (self.component_parameters + 1) - 1 + shared
 
     def maximise(self, statistics: Statistics, old: Mixture) -> Mixture:
-        weights, means = np.empty_like(old.weights), np.empty_like(old.means)
-        covariances = np.empty_like(old.covariances)
+        weights, means = np.empty(old.weights.shape), np.empty(old.means.shape)
+        covariances = np.empty(old.covariances.shape)
         noise = _maximise(
             statistics, old.means, self._added, *self.covariance, weights, means, covariances
         )
