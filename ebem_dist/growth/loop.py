@@ -134,21 +134,24 @@ class Growth:
         """
         mixture, n = best.fit.mixture, self.stage.observations
         unexplained = float(mixture.weights @ best.gaps)
-        if unexplained < max(UNEXPLAINED, 1 / math.sqrt(n)) or len(mixture) < 4:
+        if unexplained < max(UNEXPLAINED, 1.5 / math.sqrt(n)) or len(mixture) < 4:
             return None
         rows, weights = thin(*self._look(mixture).pooled(), 1 << 14, self.rng)
         found, floor = None, best.fit.log_likelihood
         most = min(self.cap, len(rows) // (5 * self.family.component_parameters))
         counts = sorted({min(len(mixture) * times, self.cap) for times in (1, 2, 4)})
+        price = self._cost(best.fit)[1] + floor
         while counts and (count := counts.pop(0)) <= most:
+            if (count / len(mixture) - 1) * price > 4 * unexplained and found is None:
+                break  # Not even all that is unexplained could pay for these.
             fit = self._settle(starts.compact(rows, weights, count, self.family, self.rng))
-            # Spare components will go, so half of what they cost is forgiven here.
+            # Spare components will go, so a third of what they cost is forgiven here.
             level = fit._replace(log_likelihood=best.fit.log_likelihood)
             spare = max(self._cost(level)[1] - best.cost[1], 0)
             chance = 3 * count * self.family.component_parameters / n
             striking = fit.log_likelihood - floor - chance > 2 * UNEXPLAINED
             ahead = striking and fit.log_likelihood > best.fit.log_likelihood + chance / 4
-            if (ahead and count >= 4 * len(mixture)) or self._cost(fit)[1] - spare / 2 < best.cost[
+            if (ahead and count >= 4 * len(mixture)) or self._cost(fit)[1] - spare / 3 < best.cost[
                 1
             ]:
                 state = self._state("reseed", fit, best)
@@ -163,7 +166,8 @@ class Growth:
     def _grow(self, best: State) -> tuple[State, State, str]:
         """Add components while it pays, and a little beyond: the best and the last state."""
         current, stalls = best, 0
-        patience = PATIENCE if self.stage.explores else 0
+        # A random split fails by bad luck too.
+        patience = PATIENCE * self.stage.explores * (4 if self.plan.split == "spectral" else 1)
         while True:
             view = self._look(current.fit.mixture)
             if not stalls and (reason := self.rule.satisfied(view)):

@@ -13,6 +13,7 @@ from ebem_dist.mixture.model import Model
 
 DISTANT = 3.0
 """Nats that a newborn component must gain per point over the others. Less is a tail, not a cluster."""
+_LADDER = np.linspace(0, 1, 8)[:, None]
 
 
 class Move(NamedTuple):
@@ -95,8 +96,10 @@ def _newborn(
 def noise_on(view: View, log_density: float) -> Iterator[Move]:
     """The uniform component, at the weight that serves the worst-explained points best."""
     _, weights, background = _worst(view, 0.25)
-    shares = np.geomspace(0.5 / view.total, 0.2, 12)[:, None]
-    gains = np.logaddexp(0, np.log(shares / (1 - shares)) + log_density - background) @ weights
+    shares = 0.2 * (2.5 / view.total) ** _LADDER
+    odds = np.exp(np.minimum(log_density - background, 600))
+    gains = np.log1p(shares / (1 - shares) * odds) @ weights
+    gains += np.maximum(log_density - background - 600, 0) @ weights
     gains = gains / view.total + np.log1p(-shares[:, 0])
     share = float(shares[gains.argmax(), 0])
     if gains.max() > 0:
@@ -144,7 +147,8 @@ def reductions(mixture: Mixture, noise_log_density: float | None) -> Iterator[Mo
     pairs, distances = overlaps(mixture)
     closest = np.argsort(distances)[:6]
     cheapest = np.argsort(distances * mixture.weights[pairs].min(axis=1))[:4]
-    for pair in pairs[np.union1d(closest, cheapest)]:
+    chosen = np.union1d(closest, cheapest)
+    for pair in pairs[chosen[distances[chosen] < 2 * distances.min() + 2]]:
         yield Move("merge", mixture.replace(mixture.without(*pair), mixture.pooled(pair)))
     lightest, flattest = np.argsort(mixture.weights), np.argsort(mixture.factors.offsets[:-1])
     for k in np.union1d(lightest[:2], flattest[:2]):

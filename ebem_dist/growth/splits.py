@@ -1,6 +1,6 @@
 """Ways to put two components in the place of one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,9 @@ from ebem_dist.mixture.data import Points
 from ebem_dist.mixture.em import Fit, em
 from ebem_dist.mixture.family import Family
 from ebem_dist.mixture.gaussians import Mixture
+
+_PLAIN_GAIN = 0.15
+"""Nats per point from which a split needs no rival."""
 
 
 class Split(NamedTuple):
@@ -64,17 +67,19 @@ def by_likelihood(parent: Mixture, sample: Array, family: Family, _rng: object) 
     def merit(fit: Fit) -> float:
         return fit.log_likelihood if fit.mixture.weights.min() * n >= least else -np.inf
 
-    starts = _starts(sample, whole, family)
     # Only a large sample shows the faint gain of two components that nearly coincide.
-    if patient := n > 200 * family.component_parameters:
-        starts.append(_cross(sample, whole, family))
-    raced = [em(data, start, family, 1e-3, 3) for start in starts]
+    patient = n > 200 * family.component_parameters
+    raced, entropy = [], float(whole.entropies[0])
+    for start in _starts(sample, whole, family, patient):
+        raced.append(em(data, start, family, 1e-3, 3))
+        if plain := merit(raced[-1]) + entropy > _PLAIN_GAIN:
+            break
     best = max(raced, key=merit)
-    finish = (3e-5, 30) if patient else (3e-4, 12)
+    finish = (3e-3, 4) if plain else (3e-5, 30) if patient else (3e-4, 12)
     best = max(best, em(data, best.mixture, family, *finish), key=merit)
     if merit(best) == -np.inf:
         return _untested(parent, sample, family)
-    return Split(best.mixture, best.log_likelihood + float(whole.entropies[0]))
+    return Split(best.mixture, best.log_likelihood + entropy)
 
 
 def _untested(parent: Mixture, sample: Array, family: Family) -> Split:
@@ -83,26 +88,28 @@ def _untested(parent: Mixture, sample: Array, family: Family) -> Split:
     return Split(halves, 0.0 if (sample[1:] != sample[:-1]).any() else -np.inf)
 
 
-def _starts(sample: Array, whole: Mixture, family: Family) -> list[Mixture]:
-    """One narrow inside one wide, and cuts across the directions that look most two-humped."""
-    covariances = whole.covariances * np.array([0.4, 1.6])[:, None, None]
-    starts = [Mixture(np.full(2, 0.5), np.repeat(whole.means, 2, axis=0), covariances)]
-    look = sample[:: len(sample) // 2048 + 1] - whole.means
-    starts.append(_core(look, whole))
+def _starts(sample: Array, whole: Mixture, family: Family, patient: bool) -> Iterator[Mixture]:
+    """Cuts across the directions that look most two-humped, and one narrow inside one wide."""
+    centred = sample - whole.means
+    look = centred[:: len(sample) // 2048 + 1]
     directions = _directions(look, whole)
-    projections = directions @ look.T
     scores, cuts = np.empty((2, len(directions)))
-    _best_cuts(projections, scores, cuts)
+    _best_cuts(directions @ look.T, scores, cuts)
+    best, *others = np.argsort(-scores)[:6].tolist()
     sides: list[Array] = []
-    for index in [0, *np.argsort(-scores)[:6]]:
-        side = (sample - whole.means) @ directions[index] > cuts[index]
+    for index in [best, 0, *others]:
+        side = centred @ directions[index] > cuts[index]
         alike = (abs(np.count_nonzero(side == other) / len(side) - 0.5) > 0.4 for other in sides)
-        if side.any() and not side.all() and not any(alike):
+        if 0 < np.count_nonzero(side) < len(side) and not any(alike):
             sides.append(side)
-            starts.append(family.gaussians(sample, np.array([side, ~side], np.float64)))
+            yield family.gaussians(sample, np.array([side, ~side], np.float64))
         if len(sides) == 3:
             break
-    return starts
+    covariances = whole.covariances * np.array([0.4, 1.6])[:, None, None]
+    yield Mixture(np.full(2, 0.5), np.repeat(whole.means, 2, axis=0), covariances)
+    yield _core(look, whole)
+    if patient:
+        yield _cross(sample, whole, family)
 
 
 def _core(centred: Array, whole: Mixture) -> Mixture:

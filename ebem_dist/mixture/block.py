@@ -81,7 +81,9 @@ class Query(NamedTuple):
         if needs_float64:
             return cls(means, whiteners, shifts, offsets, diagonal)
         f = _FLOAT32
-        return cls(means.astype(f), whiteners.astype(f), shifts.astype(f), offsets.astype(f), diagonal)
+        return cls(
+            means.astype(f), whiteners.astype(f), shifts.astype(f), offsets.astype(f), diagonal
+        )
 
     def blank(self) -> Statistics:
         count, d = self.means.shape

@@ -73,13 +73,12 @@ class Family:
 
     def gaussians(self, rows: Array, shares: Array) -> Mixture:
         """The M-step for (n, d) rows with given (K, n) masses."""
-        d = rows.shape[1]
-        means = shares @ rows / shares.sum(axis=1)[:, None]
-        statistics = np.zeros((len(shares) + 1, d + 1, d + 1))
-        for slab, share, mean in zip(statistics, shares, means, strict=False):
-            apart = rows - mean
-            slab[0, 0], slab[1:, 1:] = share.sum(), (apart.T * share) @ apart
-        return self.maximise(statistics, Mixture(means[:, 0], means, statistics[:-1, 1:, 1:]))
+        statistics = np.zeros((len(shares) + 1, rows.shape[1] + 1, rows.shape[1] + 1))
+        masses = statistics[:-1, 0, 0] = shares.sum(axis=1)
+        means = shares @ rows / masses[:, None]
+        apart = np.ascontiguousarray(rows.T) - means[:, :, None]
+        statistics[:-1, 1:, 1:] = (apart * shares[:, None]) @ apart.transpose(0, 2, 1)
+        return self.maximise(statistics, Mixture(masses, means, statistics[:-1, 1:, 1:]))
 
 
 @kernel
