@@ -35,6 +35,8 @@ MAX_PASSES = 6
 """For one run of EM on all the data."""
 _SCARCE = 10
 """Under this many points per parameter, simpler covariances are tried too."""
+_FEW_FOR_FULL = 4
+"""Under this many points per entry of a covariance, a full fit is no guide to the others."""
 
 
 class Source(Protocol):
@@ -227,14 +229,22 @@ class _Fitting:
         stage = self._stage(problem, *sample)
         name = self.plan.covariance_type.replace("auto", "full")
         results = [(name, problem, *self._grow(problem, stage, None))]
-        count, d = results[0][2].fit.mixture.means.shape
+        full = results[0][2]
+        count, d = full.fit.mixture.means.shape
         free = self.plan.covariance_type == "auto" and self.plan.n_components is None
-        scarce = stage.observations < _SCARCE * problem.family.parameters(count + 1)
+        observations = stage.observations * self.summary.size / len(sample[0])
+        scarce = observations < _SCARCE * problem.family.parameters(count + 1)
         if free and scarce and d > 2 and problem.rule.reconsiders:
+            # More components can win back about what the full ones leave unexplained.
+            reach = full.cost[1] + max(3 * float(full.fit.mixture.weights @ full.gaps), 0.1)
             # With hardly more points than columns, any cloud looks split along some direction.
             for name in ("diag", "tied") if stage.observations > 8 * d else ("diag",):
                 other = problem.with_covariance(name)
-                results.append((name, other, *self._grow(other, self._stage(other, *sample), None)))
+                own = self._stage(other, *sample)
+                found = em(own.data, full.fit.mixture, other.family, 1e-2, 8)
+                cost = other.rule.cost(*found[:2], other.family, own.observations)
+                if full.cost[0] or cost[1] < reach or stage.observations < _FEW_FOR_FULL * d * d:
+                    results.append((name, other, *self._grow(other, own, None)))
         return min(results, key=lambda result: result[2].cost)
 
     def _grow(self, problem: Problem, stage: Stage, parent: State | None) -> tuple[State, str]:

@@ -142,16 +142,16 @@ class Growth:
         counts = sorted({min(len(mixture) * times, self.cap) for times in (1, 2, 4)})
         price = self._cost(best.fit)[1] + floor
         while counts and (count := counts.pop(0)) <= most:
-            if (count / len(mixture) - 1) * price > 4 * unexplained and found is None:
+            if (count / len(mixture) - 1) * price > 6 * unexplained and found is None:
                 break  # Not even all that is unexplained could pay for these.
             fit = self._settle(starts.compact(rows, weights, count, self.family, self.rng))
-            # Spare components will go, so a third of what they cost is forgiven here.
+            # Spare components will go, so half of what they cost is forgiven here.
             level = fit._replace(log_likelihood=best.fit.log_likelihood)
             spare = max(self._cost(level)[1] - best.cost[1], 0)
             chance = 3 * count * self.family.component_parameters / n
             striking = fit.log_likelihood - floor - chance > 2 * UNEXPLAINED
             ahead = striking and fit.log_likelihood > best.fit.log_likelihood + chance / 4
-            if (ahead and count >= 4 * len(mixture)) or self._cost(fit)[1] - spare / 3 < best.cost[
+            if (ahead and count >= 4 * len(mixture)) or self._cost(fit)[1] - spare / 2 < best.cost[
                 1
             ]:
                 state = self._state("reseed", fit, best)
@@ -175,8 +175,14 @@ class Growth:
             if len(best.fit.mixture) >= self.cap and not self.rule.reconsiders:
                 return best, current, self._capped
             move = self._propose(view, current, stalls) if stalls <= patience else None
+            if move is not None and not move.tested and self._is_dear(view.mixture):
+                move = None
             if move is None or (len(move.mixture) > self.cap and not self.stage.explores):
                 return best, current, self.rule.reason if move is None else self._capped
+            if move.name == "split" and not best.fit.iterations:
+                # Or the split would be credited with all that EM gains on these data.
+                current = best = self._state(best.move, self._settle(view.mixture), best.parent)
+                continue
             current = self._state(move.name, self._settle(move.mixture), current)
             if not self._improves(current.cost, best.cost):
                 stalls += 1
@@ -257,6 +263,11 @@ class Growth:
             fit = fit._replace(mixture=fit.mixture.with_noise(0.0, 0.0))
         alive = fit.mixture.weights * self.stage.data.total > 1e-3
         return fit if alive.all() else self._settle(fit.mixture.replace(np.flatnonzero(alive)))
+
+    def _is_dear(self, mixture: Mixture) -> bool:
+        """Whether EM takes too long to try a move that promises nothing."""
+        work = self.stage.observations * len(mixture) * self.family.component_parameters
+        return work > 2e8 and self.rule.reconsiders and self.plan.n_components is None
 
     def _look(self, mixture: Mixture) -> View:
         if self._view is None or self._view.mixture is not mixture:
