@@ -220,7 +220,8 @@ class _Fitting:
             em_in_few_passes, data, sample.data, family=problem.family, tol=tol, max_passes=passes
         )
         share = len(self.summary.rows) / self.summary.size
-        return Stage(data, converge, sample.observations / share, explores=False)
+        searched = sample.observations * (sample.observations > 1 << 15)
+        return Stage(data, converge, sample.observations / share, False, searched=searched)
 
     def _begin(
         self, problem: Problem, sample: tuple[Array, Array]

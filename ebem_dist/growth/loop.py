@@ -26,6 +26,7 @@ UNEXPLAINED = 0.015
 """The Gaussianity, in nats, above which a search that has ended is tried from new seeds."""
 _FRESH = 3
 """Untried components whose splits are tried at each step."""
+_LARGE_SAMPLE = 1 << 14
 
 
 class State(NamedTuple):
@@ -49,6 +50,8 @@ class Stage:
     """Passes are cheap, so moves that promise nothing are tried too."""
     completes: bool = False
     """Here it is decided whether the data are exactly a mixture."""
+    searched: float = 0.0
+    """The rows of an earlier stage that drew large samples too, and so found what those show."""
 
 
 @dataclass
@@ -240,6 +243,9 @@ class Growth:
         if self.plan.split != "likelihood":
             view.forget_split(ranking[0])
             ranking = ranking[:1]
+        elif self.rule.reconsiders and not self.stage.explores:
+            known = mixture.weights * self.stage.searched > _LARGE_SAMPLE / 2
+            ranking = [k for k in ranking if not known[k] or view.gaps[k] > 0.2]
         own = self.family.component_parameters + 1
         found = view.splits(splitter, ranking, fresh, self.threads if own > 100 else 1)
         gains = {
@@ -274,7 +280,7 @@ class Growth:
             size = max(1024, 8 * self.family.component_parameters)
             if self.rule.reconsiders:  # More data are worth their time only with larger samples.
                 large = self.stage.observations > 1 << 15 or not self.stage.explores
-                size = max(size, large << 14)
+                size = max(size, large * _LARGE_SAMPLE)
             self._view = View(
                 self.stage.data,
                 mixture,

@@ -63,7 +63,9 @@ def by_likelihood(parent: Mixture, sample: Array, family: Family, _rng: object) 
     data = Points(sample)
     whole = family.gaussians(sample, np.ones((1, n)))
     least = 2 if family.covariance.diagonal or family.covariance.tied else d + 1.5
-    least = max(least, min(3 * least, n / 100))  # A large sample always has d + 2 points in a plane.
+    least = max(
+        least, min(3 * least, n / 100)
+    )  # A large sample always has d + 2 points in a plane.
 
     def merit(fit: Fit) -> float:
         return fit.log_likelihood if fit.mixture.weights.min() * n >= least else -np.inf

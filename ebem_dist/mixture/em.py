@@ -134,16 +134,18 @@ def em_in_few_passes(
         before = safe.log_likelihood
         safe = Fit(family.maximise(statistics, mixture), likelihood, passes)
         corrected = _Corrected(sample, statistics, data.total, mixture, family)
-        settled = mixture.distances(safe.mixture.means).max() < math.sqrt(tol)
+        step = mixture.distances(safe.mixture.means).max()
         try:
-            promise = (
-                em(corrected, safe.mixture, family, tol / 1000, 40).log_likelihood - likelihood
-            )
+            fine = tol * family.component_parameters / 10_000  # but above the rounding of a pass
+            promise = em(corrected, safe.mixture, family, fine, 40).log_likelihood - likelihood
         except _Strayed:
-            promise = likelihood - before
+            promise, step = likelihood - before, math.inf if before == -math.inf else step
         mixture = safe.mixture if corrected.last_near is mixture else corrected.last_near
-        if settled and promise < tol:
+        if step < math.sqrt(tol) and promise < tol:
             return Fit(mixture, likelihood, passes, True)
+        # Components that hardly overlap are settled by one step, however long it is.
+        if step < 0.5 and mixture.distances(safe.mixture.means).max() < math.sqrt(tol) / 10:
+            return Fit(mixture, likelihood + max(promise, 0), passes, True)
         last = safe
     return last
 
