@@ -215,11 +215,8 @@ def test_windows_leave_no_trace(run, monkeypatch, axes, shape, options):
     monkeypatch.setattr(image_inputs, "WINDOW_VALUES", 3 * 128 * 128)
     cut = run({"a.tif": image}, tiff, unexplained="k" not in options, **options)
     assert cut.labels("a.tif").nchunks > whole.labels("a.tif").nchunks == 1
-    if "k" in options:  # Its own model sees the pixels in another order, and so another sample.
-        assert (cut.labels("a.tif")[:] != whole.labels("a.tif")[:]).mean() < 0.03
-    else:
-        assert_array_equal(cut.labels("a.tif"), whole.labels("a.tif"))
-        assert cut.records["a.tif"].counts == whole.records["a.tif"].counts
+    assert_array_equal(cut.labels("a.tif"), whole.labels("a.tif"))
+    assert cut.records["a.tif"].counts == whole.records["a.tif"].counts
         assert_array_equal(cut.layer("unexplained", "a.tif"), whole.layer("unexplained", "a.tif"))
 
 

@@ -94,7 +94,7 @@ def test_a_report_does_not_grow_with_the_collection(store, tmp_path):
         ({"regions": True}, {"sizes"}),
         ({"group": 2, "features": "lab"}, {"labels", "model", "series"}),
     ],
-    ids=str,
+    ids=["per-image", "regions", "groups"],
 )
 def test_reports_of_other_jobs(tmp_path, out, client, options, sections):
     page = report(

@@ -15,7 +15,7 @@ from typing import Any
 from distributed import Client, Status
 
 from ebem_dist.engine.config import Options, refuse_unknown_keys, whole_number
-from ebem_dist.engine.resources import Resources, memory_size
+from ebem_dist.engine.resources import ALLOCATOR, Resources, memory_size
 from ebem_dist.errors import EbemError, UsageError
 
 _RESERVED = {"self", "base_class_kwargs", "scheduler", "name", "security", "protocol", "processes"}
@@ -24,7 +24,10 @@ _ADDED = {
     # A worker's own web server has no TLS.
     "worker_extra_args": ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
     # A worker that paused over its memory limit would never go on.
-    "job_script_prologue": ["export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False"],
+    "job_script_prologue": [
+        "export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False",
+        *(f"export {name}={value}" for name, value in ALLOCATOR.items()),
+    ],
 }
 
 

@@ -10,7 +10,7 @@ from multiprocessing import resource_tracker
 import dask
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 
-from ebem_dist.engine.resources import PROCESS, Resources
+from ebem_dist.engine.resources import ALLOCATOR, PROCESS, Resources
 from ebem_dist.errors import EbemError
 
 # What workers keep is planned, and a worker that paused over its limit would never go on.
@@ -19,13 +19,14 @@ _UNMANAGED = {
 }
 # Or Dask would close a nanny whose worker crashes twice in 15 s, and nothing would replace it.
 _PATIENT = {"distributed.deploy.lost-worker-timeout": "365d"}
+_ALLOCATOR = {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in ALLOCATOR.items()}
 _PROFILERS = ("distributed.worker.profile.enabled", "distributed.admin.system-monitor.gil.enabled")
 
 
 @contextmanager
 def embed(resources: Resources) -> Iterator[Client]:
     profilers = dict.fromkeys(_PROFILERS, bool(resources.performance_report))
-    with dask.config.set(_UNMANAGED | _PATIENT | profilers):
+    with dask.config.set(_UNMANAGED | _PATIENT | _ALLOCATOR | profilers):
         try:
             with _sheltered() if resources.processes else nullcontext():
                 cluster = _cluster(resources)

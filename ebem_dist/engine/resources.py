@@ -8,6 +8,8 @@ from distributed import Client
 from ebem_dist.engine import allowance
 from ebem_dist.errors import UsageError
 
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 1 << 27, "MALLOC_MMAP_THRESHOLD_": 1 << 25}
+"""For worker processes. Under Dask's 64 kB, page faults take a third of a run's time."""
 PROCESS = 350e6
 """Bytes that a process needs before it does any work."""
 _TASK = 300e6

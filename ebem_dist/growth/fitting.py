@@ -16,7 +16,7 @@ from ebem_dist.growth.plan import Plan
 from ebem_dist.growth.problem import Problem
 from ebem_dist.growth.selection import useful_columns
 from ebem_dist.growth.starts import STARTS
-from ebem_dist.growth.valleys import confirmed_valleys
+from ebem_dist.growth.valleys import confirmed_valleys, modelled_valleys
 from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.data import Data, Points
 from ebem_dist.mixture.em import em, em_in_few_passes
@@ -178,7 +178,9 @@ class _Fitting:
             reason,
             name,
             steps[-1].log_likelihood,
-            _valleys(self.summary, problem, mixture, self._rng),
+            _valleys(self.summary, problem, mixture, self._rng)
+            if self.plan.grouped
+            else modelled_valleys(problem.transform.standardise(mixture)),
             state.fit.iterations,
             state.fit.converged,
             passes,

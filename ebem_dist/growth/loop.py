@@ -71,8 +71,7 @@ class Growth:
     def run(self, start: Mixture, parent: State | None) -> tuple[State, str]:
         """The best state reached, and why growth ended."""
         lenient = self.rule
-        if parent is not None:
-            self.rule = lenient.coarser()
+        self.rule = lenient if parent is None else lenient.coarser()
         if self.stage.explores:
             fit = self.stage.converge(start)
         else:
@@ -137,26 +136,25 @@ class Growth:
         """
         mixture, n = best.fit.mixture, self.stage.observations
         unexplained = float(mixture.weights @ best.gaps)
-        if unexplained < max(UNEXPLAINED, 1.5 / math.sqrt(n)) or len(mixture) < 4:
+        least = max(UNEXPLAINED, 1.5 / math.sqrt(n))
+        if many := len(mixture) >= 24 and least == UNEXPLAINED:
+            unexplained = max(unexplained, least)  # Among so many, a few stripes do not show.
+        if unexplained < least or len(mixture) < 4:
             return None
         rows, weights = thin(*self._look(mixture).pooled(), 1 << 14, self.rng)
-        found, floor = None, best.fit.log_likelihood
-        most = min(self.cap, len(rows) // (5 * self.family.component_parameters))
-        counts = sorted({min(len(mixture) * times, self.cap) for times in (1, 2, 4)})
-        price = self._cost(best.fit)[1] + floor
+        own, found, floor = self.family.component_parameters, None, best.fit.log_likelihood
+        most, price = min(self.cap, len(rows) // (5 * own)), best.cost[1] + floor
+        counts = sorted(
+            {min(int(len(mixture) * times), self.cap) for times in (1 + many / 3, 2, 4)}
+        )
         while counts and (count := counts.pop(0)) <= most:
             if (count / len(mixture) - 1) * price > 6 * unexplained and found is None:
                 break  # Not even all that is unexplained could pay for these.
             fit = self._settle(starts.compact(rows, weights, count, self.family, self.rng))
-            # Spare components will go, so half of what they cost is forgiven here.
-            level = fit._replace(log_likelihood=best.fit.log_likelihood)
-            spare = max(self._cost(level)[1] - best.cost[1], 0)
-            chance = 3 * count * self.family.component_parameters / n
-            striking = fit.log_likelihood - floor - chance > 2 * UNEXPLAINED
-            ahead = striking and fit.log_likelihood > best.fit.log_likelihood + chance / 4
-            if (ahead and count >= 4 * len(mixture)) or self._cost(fit)[1] - spare / 2 < best.cost[
-                1
-            ]:
+            chance = 3 * count * own / n
+            striking = fit.log_likelihood > floor + chance + 2 * UNEXPLAINED
+            ahead = fit.log_likelihood > best.fit.log_likelihood + chance / 4
+            if (striking and ahead and count >= 4 * len(mixture)) or self._may_pay(fit, best):
                 state = self._state("reseed", fit, best)
                 state = self._shrink(state, state)
                 if self._improves(state.cost, best.cost):
@@ -165,6 +163,11 @@ class Growth:
             if striking and not (counts or spared) and count < most:
                 counts.append(min(count * 4 // 3, most))
         return found
+
+    def _may_pay(self, fit: Fit, best: State) -> bool:
+        """Spare components will go, so half of what they cost is forgiven."""
+        spare = self._cost(fit._replace(log_likelihood=best.fit.log_likelihood))[1] - best.cost[1]
+        return self._cost(fit)[1] - max(spare, 0) / 2 < best.cost[1]
 
     def _grow(self, best: State) -> tuple[State, State, str]:
         """Add components while it pays, and a little beyond: the best and the last state."""
@@ -177,7 +180,8 @@ class Growth:
                 return current, current, reason
             if len(best.fit.mixture) >= self.cap and not self.rule.reconsiders:
                 return best, current, self._capped
-            move = self._propose(view, current, stalls) if stalls <= patience else None
+            options = self._propose(view, current, stalls) if stalls <= patience else []
+            move = options[0] if options else None
             if move is not None and not move.tested and self._is_dear(view.mixture):
                 move = None
             if move is None or (len(move.mixture) > self.cap and not self.stage.explores):
@@ -186,7 +190,8 @@ class Growth:
                 # Or the split would be credited with all that EM gains on these data.
                 current = best = self._state(best.move, self._settle(view.mixture), best.parent)
                 continue
-            current = self._state(move.name, self._settle(move.mixture), current)
+            name, fit = self._first_admissible(options[: 3 if not stalls else 1], current)
+            current = self._state(name, fit, current)
             if not self._improves(current.cost, best.cost):
                 stalls += 1
             elif len(current.fit.mixture) > self.cap:
@@ -215,8 +220,8 @@ class Growth:
                 break
         return best
 
-    def _propose(self, view: View, current: State, stalls: int) -> Move | None:
-        """The move that promises the lowest cost."""
+    def _propose(self, view: View, current: State, stalls: int) -> list[Move]:
+        """Moves, by the cost that they promise."""
 
         def promise(move: Move) -> Cost:
             return self._cost(Fit(move.mixture, current.fit.log_likelihood + move.gain))
@@ -225,7 +230,7 @@ class Growth:
             return move.tested and promise(move) < current.cost
 
         if self.plan.growth == "sequential":
-            return next(moves.addition(view, self.plan.R, self.plan.m0, stalls), None)
+            return list(moves.addition(view, self.plan.R, self.plan.m0, stalls))
         options = self._splits(view, _FRESH if self.rule.reconsiders else 2)
         if self.rule.reconsiders:
             options += moves.birth(view, strict=not self.stage.explores)
@@ -235,7 +240,16 @@ class Growth:
                 options += self._splits(view, len(view.mixture))
             if not self.stage.explores:
                 options = list(filter(pays, options))
-        return min(options, key=promise, default=None)
+        return sorted(options, key=promise)
+
+    def _first_admissible(self, options: list[Move], current: State) -> tuple[str, Fit]:
+        """A split can end on a few outliers, which the noise or another move serves better."""
+        first = options[0].name, self._settle(options[0].mixture)
+        if self._cost(first[1])[0] > current.cost[0] and self.plan.n_components is None:
+            for move in options[1:]:
+                if move.tested and self._cost(fit := self._settle(move.mixture)) < current.cost:
+                    return move.name, fit
+        return first
 
     def _splits(self, view: View, fresh: int) -> list[Move]:
         mixture, ranking = view.mixture, self.rule.suspects(view)
@@ -277,7 +291,7 @@ class Growth:
 
     def _look(self, mixture: Mixture) -> View:
         if self._view is None or self._view.mixture is not mixture:
-            size = max(1024, 8 * self.family.component_parameters)
+            size = max(self.plan.drawn, 8 * self.family.component_parameters)
             if self.rule.reconsiders:  # More data are worth their time only with larger samples.
                 large = self.stage.observations > 1 << 15 or not self.stage.explores
                 size = max(size, large * _LARGE_SAMPLE)

@@ -43,7 +43,7 @@ def birth(view: View, strict: bool) -> Iterator[Move]:
 
     If `strict`, it must lie twice as far out: large data have points far down every tail.
     """
-    # A newborn of few points seldom rises over the others' peaks, from which these lie too near.
+    # Points of nearly the usual density leave no room for the gain that a newborn needs.
     if view.worst[:, -1].min(initial=np.inf) > view.log_likelihood - 2 * DISTANT:
         return
     rows, weights, background = _worst(view, 0.05)

@@ -33,5 +33,9 @@ class Plan:
     seed: int = 0
     start: Mixture | None = None
     """Begin from this mixture, in the data's own units, and not from one Gaussian."""
+    drawn: int = 1024
+    """The fewest rows to draw for each component, from which its gap is read."""
+    grouped: bool = True
+    """Whether components may be grouped later, so that their valleys are worth confirming."""
     pixels: bool = False
     """The rows are an image's: see them at its resolution, and number them dark to light."""

@@ -22,20 +22,29 @@ class Histogram(NamedTuple):
         return (self.keys[:, None] >> np.arange(channels, dtype=np.uint32)[::-1] * 8).astype(dtype)
 
 
+_RUN = 2048
+
+
 @inner
-def _key(rows: Array, i: int) -> np.uint64:
-    at = np.uint64(i)
-    if rows.shape[1] == 3:
-        return np.uint64(rows[at, 0] << 16 | rows[at, 1] << 8 | rows[at, 2])
-    if rows.shape[1] == 2:
-        return np.uint64(rows[at, 0] << 8 | rows[at, 1])
-    return np.uint64(rows[at, 0])
+def _keys(rows: Array, start: int, keys: Array) -> int:
+    """Fill in the keys of a run of rows. Apart from the table, this loop is vectorised."""
+    count, channels = min(_RUN, len(rows) - start), rows.shape[1]
+    flat = rows.reshape(-1)[start * channels :]
+    if channels == 3:
+        for i in range(count):
+            keys[i] = flat[3 * i] << 16 | flat[3 * i + 1] << 8 | flat[3 * i + 2]
+    else:
+        for i in range(count):
+            keys[i] = flat[i] if channels == 1 else flat[2 * i] << 8 | flat[2 * i + 1]
+    return count
 
 
 @kernel
 def _count(rows: Array, table: Array) -> None:
-    for i in range(len(rows)):
-        table[_key(rows, i)] += 1
+    keys = np.empty(_RUN, np.uint32)
+    for start in range(0, len(rows), _RUN):
+        for i in range(_keys(rows, start, keys)):
+            table[keys[i]] += 1
 
 
 @kernel
@@ -81,11 +90,15 @@ def merge_histograms(parts: Sequence[Histogram]) -> Histogram:
 
 @kernel
 def look_up(rows: Array, table: Array, found: Array) -> None:
-    for i in range(len(rows)):
-        found[i] = table[_key(rows, i)]
+    keys = np.empty(_RUN, np.uint32)
+    for start in range(0, len(rows), _RUN):
+        for i in range(_keys(rows, start, keys)):
+            found[np.uint64(start + i)] = table[keys[i]]
 
 
 @kernel
 def enter(rows: Array, table: Array, values: Array) -> None:
-    for i in range(len(rows)):
-        table[_key(rows, i)] = values[i]
+    keys = np.empty(_RUN, np.uint32)
+    for start in range(0, len(rows), _RUN):
+        for i in range(_keys(rows, start, keys)):
+            table[keys[i]] = values[start + i]

@@ -74,7 +74,7 @@ class Driver:
     @cached_property
     def _engine(self) -> Engine:
         settings = self._course.settings
-        load = len(self._changes.todo) * (10 if settings.per_image or settings.regions else 1)
+        load = len(self._changes.todo) * (20 if settings.per_image or settings.regions else 1)
         # A run that died may have been killed by a decoder, which only a process contains.
         earlier = filter(None, (self._course.resumed, self._course.previous))
         crashed = any(r.cause == CRASHED for g in earlier for r in g.manifest.records.values())
@@ -129,7 +129,7 @@ class Driver:
         self._inputs = {entry.name: found[entry.name] for entry in todo}
         self._drop({n: str(one.cause) for n, one in found.items() if isinstance(one, Record)})
         if self._inputs:
-            self._drop(self._work.admit(self._inputs, fitted))
+            self._drop(self._work.admit(engine, self._inputs, fitted))
 
     def _drop(self, causes: dict[str, str]) -> None:
         for name, cause in causes.items():

@@ -26,7 +26,7 @@ def forecast(job: Job) -> list[str]:
         found = dict(open_all(changes.todo, replace(work, output=Folder.at(scratch)).opener()))
     causes = {name: one.cause for name, one in found.items() if isinstance(one, Record)}
     inputs = {name: one for name, one in found.items() if name not in causes}
-    causes |= work.admit(inputs, fitted) if inputs else {}
+    causes |= work.admit(None, inputs, fitted) if inputs else {}
     pieces = [p for name, one in inputs.items() if name not in causes for p in work.pieces(one)]
     shards = sum(1 for _ in batched(pieces, *work.batch_limits()))
     resources = resources_of(course.settings)

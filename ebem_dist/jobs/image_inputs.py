@@ -1,11 +1,10 @@
-"""Images as pieces of work: their windows, their masks and their common format."""
+"""Images as pieces of work: their windows and their masks."""
 
 import itertools
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from posixpath import splitext
 from typing import Literal
 
@@ -13,9 +12,8 @@ import numpy as np
 
 from ebem_dist.arrays import Array, Window
 from ebem_dist.engine.shards import Weighted
-from ebem_dist.errors import InputError, UsageError
-from ebem_dist.imaging.features import SPACES, Features, fills_scale
-from ebem_dist.jobs.settings import Settings
+from ebem_dist.errors import InputError
+from ebem_dist.imaging.features import Features
 from ebem_dist.jobs.work import steady
 from ebem_dist.sources.entry import Entry
 from ebem_dist.sources.header import Header, Pixels, size_text
@@ -24,6 +22,7 @@ from ebem_dist.store.images import LEVELS, Grid
 
 WINDOW_VALUES = 3 << 22
 """About how many values are read, labelled and written at once."""
+_GOLDEN = 0x9E3779B97F4A7C15
 _UNIT = 1 << (LEVELS - 1)
 _ROLES = re.compile(r"(^|[-_. /])(images?|img|masks?|labels?|gt|roi|scribbles?)(?=$|[-_. /])")
 
@@ -120,6 +119,25 @@ class Patch:
         for pixels in self.source.read(self.windows):
             yield valid_rows(self.selected(pixels), pixels.valid)
 
+    def sample(self, read: Iterable[Pixels], size: int, seed: int) -> Array:
+        """Valid pixels, the same however the image is cut into windows.
+
+        They are those whose place in the image has the least hash.
+        """
+        shape, ranks, rows = self.source.header.shape, [], []
+        for pixels, window in zip(read, self.windows, strict=True):
+            rank = np.uint64(seed * _GOLDEN**2 % 2**64)
+            for side, length in zip(window, shape, strict=True):
+                along = np.arange(side.start, side.stop, dtype=np.uint64) * np.uint64(_GOLDEN)
+                rank = np.add.outer(np.multiply(rank, np.uint64(length)), along)
+            rank = (rank ^ rank >> np.uint64(32)) * np.uint64(_GOLDEN)
+            ranks.append(valid_rows(rank[..., None], pixels.valid)[:, 0])
+            rows.append(valid_rows(self.selected(pixels), pixels.valid))
+            every = np.concatenate(ranks)
+            kept = np.argpartition(every, size)[:size] if len(every) > size else slice(None)
+            ranks, rows = [every[kept]], [np.concatenate(rows)[kept]]
+        return rows[0][np.argsort(ranks[0])]
+
     def read(self) -> Iterator[Weighted]:
         assert self.features is not None
         return ((self.features.convert(rows), None) for rows in self.values())
@@ -140,7 +158,10 @@ def patches(source: Source, features: Features | None, whole: bool = False) -> l
     for window in windows:
         place = tuple(side.start // unit for side, unit in zip(window, units, strict=True))
         together.setdefault(place, []).append(window)
-    return [Patch(source, own, features) for own in together.values()]
+    groups = list(together.values())
+    step = min(4, len(groups) // 64 + 1)  # Opening a slide's index takes as long as a window.
+    runs = (groups[start : start + step] for start in range(0, len(groups), step))
+    return [Patch(source, [window for own in run for window in own], features) for run in runs]
 
 
 def mask_key(name: str) -> str:
@@ -159,67 +180,3 @@ def open_mask(entry: Entry, image: Header, stack: Literal["bands", "slices"] | N
             f"{size_text(mask.header.shape)}; make them the same size"
         )
     return mask
-
-
-def common_features(sources: Sequence[Source], settings: Settings) -> Features:
-    """The format of most images, widened to RGB or to more bits where some have that."""
-    channels = Counter(source.header.channels for source in sources)
-    count = channels.most_common(1)[0][0]
-    coloured = sum(source.header.photometric == "rgb" for source in sources)
-    if count == 1 and 4 * coloured >= channels[1]:
-        count = 3
-    alike = [
-        s for s in sources if s.header.channels == count or (s.header.channels, count) == (1, 3)
-    ]
-    dtype, white = Counter((s.header.dtype, s.header.white) for s in alike).most_common(1)[0][0]
-    filled = True
-    if white:
-        deepest = max(alike, key=lambda source: source.header.white or 0).header
-        if _fill_scale(alike, deepest.white):
-            dtype, white = deepest.dtype, deepest.white
-        else:
-            filled = _fill_scale(alike, white)
-    header = next(source.header for source in alike if source.header.channels == count)
-    chosen = tuple(_channel(name, header) for name in settings.channels) or tuple(range(count))
-    space = settings.features.replace("rgb", "raw")
-    if space in SPACES and len(chosen) != 3:
-        raise UsageError(
-            f"--features {space} needs red, green and blue, and there are {len(chosen)} channels. "
-            "Pick three with --channels, or use the raw values."
-        )
-    features = Features(header.channel_names, header.photometric, dtype, white, chosen, space)
-    if space in SPACES and white is None and _glance(alike[0]).max(initial=0) > 2:
-        raise UsageError(
-            f"--features {space} needs to know full brightness, and {alike[0].entry.name} is "
-            f"{dtype} with values over 1. Scale the images to 0..1, or use the raw values."
-        )
-    return replace(features, fills_scale=filled)
-
-
-def _fill_scale(sources: Sequence[Source], white: float | None) -> bool:
-    """Judged on a few of the images that declare this full scale."""
-    if not white or white <= 255:
-        return True
-    own = [source for source in sources if source.header.white == white]
-    return any(fills_scale(_glance(source), white) for source in own[:: len(own) // 8 + 1])
-
-
-def _glance(source: Source) -> Array:
-    windows = source.windows()
-    try:
-        [pixels] = source.read([windows[len(windows) // 2]])
-    except InputError:
-        return np.empty(0)  # The pass that reads it in earnest reports it.
-    return valid_rows(pixels.values, pixels.valid)
-
-
-def _channel(name: str, header: Header) -> int:
-    names = [own.lower() for own in header.channel_names]
-    if name.lower() in names:
-        return names.index(name.lower())
-    if name.isdigit() and 1 <= int(name) <= len(names):
-        return int(name) - 1
-    raise UsageError(
-        f"--channels names {name!r}, and the images have {', '.join(header.channel_names)}. "
-        f"Use those names, or numbers from 1 to {len(names)}."
-    )

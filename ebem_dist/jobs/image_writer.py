@@ -1,6 +1,5 @@
 """The task that labels images and writes them to the store."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
@@ -13,21 +12,20 @@ from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.imaging.features import Features, fills_scale
 from ebem_dist.imaging.labelling import Finish, Labeller, tally
 from ebem_dist.jobs.fitted import Fitted, plan_for
-from ebem_dist.jobs.image_inputs import Patch, common_features, valid_rows
+from ebem_dist.jobs.image_format import common_features
+from ebem_dist.jobs.image_inputs import Patch, valid_rows
 from ebem_dist.jobs.legend import distinct_colour, legend_of
 from ebem_dist.jobs.settings import Settings
 from ebem_dist.jobs.work import EMPTY, add_up, cause_of, failure
-from ebem_dist.mixture.summary import thin
 from ebem_dist.sources.header import Pixels, whole
 from ebem_dist.store.folder import Folder
 from ebem_dist.store.images import write_layers, write_pack
 from ebem_dist.store.records import Label, Record
 
 MOST_REGION_PIXELS = 100_000_000
-_OWN_SAMPLE = 8192
-"""Pixels on which an image's own model grows."""
-_OWN_ROWS = 1 << 21
-"""Pixels of a huge image on which its own model is finished."""
+_OWN_SAMPLE = 12_288
+"""Pixels to which an image's own model is fitted: more would not move a label's border visibly."""
+_OWN_DRAWS = 700
 
 Layers = dict[str, Array]
 
@@ -145,17 +143,15 @@ class Writer:
 
     def _own_model(self, patch: Patch, windows: Iterator[Pixels]) -> Fitted:
         assert patch.features is not None
-        rng, parts = np.random.default_rng(self.settings.seed), []
-        for pixels in windows:
-            rows = valid_rows(patch.selected(pixels), pixels.valid)
-            if patch.size > _OWN_ROWS:
-                rows = thin(rows, None, math.ceil(len(rows) * _OWN_ROWS / patch.size), rng)[0]
-            parts.append(patch.features.convert(rows))
-        source = Rows(np.concatenate(parts))
-        summary = source.summary(self.settings.seed, _OWN_SAMPLE)
+        source = Rows(
+            patch.features.convert(patch.sample(windows, _OWN_SAMPLE, self.settings.seed))
+        )
+        summary = source.summary(self.settings.seed)
         if not summary.size:
             raise InputError(EMPTY)
-        outcome = fit(source, plan_for(self.settings, patch.features), summary=summary)
+        plan = plan_for(self.settings, patch.features)
+        plan = replace(plan, drawn=_OWN_DRAWS, grouped=bool(self.settings.group))
+        outcome = fit(source, plan, summary=summary)
         extremes = {"low": summary.extremes.min(axis=0), "high": summary.extremes.max(axis=0)}
         data = {name: values.astype(np.float64) for name, values in extremes.items()}
         return replace(Fitted.of(outcome, patch.features.names, patch.features), data=data)

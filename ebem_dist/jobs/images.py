@@ -12,7 +12,8 @@ from ebem_dist.imaging.features import Features
 from ebem_dist.imaging.labelling import Labeller
 from ebem_dist.jobs.fitted import Fitted, plan_for
 from ebem_dist.jobs.image_colours import count_colours
-from ebem_dist.jobs.image_inputs import Patch, Source, common_features, mask_key, open_mask, patches
+from ebem_dist.jobs.image_format import UNSEEN, common_features, glance
+from ebem_dist.jobs.image_inputs import Patch, Source, mask_key, open_mask, patches
 from ebem_dist.jobs.image_writer import Writer, finish_of
 from ebem_dist.jobs.legend import Legend
 from ebem_dist.jobs.training import train
@@ -48,12 +49,22 @@ class Images(Work[Source]):
         s = self.settings
         return partial(_open, stack=s.stack, nodata=s.nodata, masks=self._regions_of_interest)
 
-    def admit(self, inputs: dict[str, Source], fitted: Fitted | None) -> dict[str, str]:
+    def admit(
+        self, engine: Engine | None, inputs: dict[str, Source], fitted: Fitted | None
+    ) -> dict[str, str]:
         """Images that cannot take the common format fail when they are read."""
         if fitted is not None:
             self._features = fitted.features
         elif not self._separately:
-            self._features = common_features(list(inputs.values()), self.settings)
+
+            def survey(sources: Sequence[Source]) -> list[tuple[bool, float]]:
+                """As tasks, since a file may crash its decoder."""
+                if engine is None:
+                    return glance(sources)
+                parts = engine.map("glance", glance, ([one] for one in sources), lambda _: UNSEEN)
+                return [seen for part in parts for seen in part]
+
+            self._features = common_features(list(inputs.values()), self.settings, survey)
         return {}
 
     def pieces(self, one: Source) -> list[Patch]:

@@ -65,7 +65,9 @@ class Points(Work[Table]):
         text = TextOptions(s.separator, s.decimal, s.header, s.skip_rows, s.encoding)
         return partial(points.open_table, scratch=(self.output / "scratch").url, text=text)
 
-    def admit(self, inputs: dict[str, Table], fitted: Fitted | None) -> dict[str, str]:
+    def admit(
+        self, engine: Engine | None, inputs: dict[str, Table], fitted: Fitted | None
+    ) -> dict[str, str]:
         settings, causes = self.settings, {}
         columns = settings.columns or (fitted.names if fitted else ())
         if fitted and len(columns) != len(fitted.names):

@@ -56,7 +56,9 @@ class Work(ABC, Generic[Input]):
         """A function for the workers, which raises InputError for what cannot be used."""
 
     @abstractmethod
-    def admit(self, inputs: dict[str, Input], fitted: Fitted | None) -> dict[str, str]:
+    def admit(
+        self, engine: Engine | None, inputs: dict[str, Input], fitted: Fitted | None
+    ) -> dict[str, str]:
         """Settle the common format, and give the cause for each input that does not have it."""
 
     @abstractmethod

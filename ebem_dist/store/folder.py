@@ -21,6 +21,7 @@ from ebem_dist.arrays import Array
 from ebem_dist.errors import EbemError
 
 METADATA = "zarr.json"
+_BYTES: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}
 _ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
 
 
@@ -128,9 +129,16 @@ class Folder:
         chunks: Sequence[int],
         dtype: np.dtype[Any],
         dimensions: Sequence[str] | None = None,
+        inner: Sequence[int] | None = None,
     ) -> None:
+        """With `inner`, each chunk is a shard of chunks of that shape."""
         text = dtype.kind == "O"
-        layout = {"name": "bytes", "configuration": {"endian": "little"}}
+        codecs = [{"name": "vlen-utf8", "configuration": {}} if text else _BYTES, _ZSTD]
+        if inner:
+            shard = {"chunk_shape": list(inner), "codecs": codecs, "index_codecs": [_BYTES]}
+            codecs = [
+                {"name": "sharding_indexed", "configuration": shard | {"index_location": "end"}}
+            ]
         grid = {"chunk_shape": [max(size, 1) for size in chunks]}
         self._describe(
             {
@@ -140,7 +148,7 @@ class Folder:
                 "chunk_grid": {"name": "regular", "configuration": grid},
                 "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
                 "fill_value": "" if text else 0,
-                "codecs": [{"name": "vlen-utf8", "configuration": {}} if text else layout, _ZSTD],
+                "codecs": codecs,
                 "attributes": {},
             }
             | ({"dimension_names": list(dimensions)} if dimensions else {})
@@ -148,16 +156,15 @@ class Folder:
 
     def write_chunk(self, index: Sequence[int], chunks: Sequence[int], values: Array) -> None:
         """Write one whole chunk of this array; `values` is smaller at the array's far edges."""
-        from numcodecs import VLenUTF8, Zstd
+        self.write(".".join(["c", *map(str, index)]), _encode(values, chunks))
 
-        text = values.dtype.kind == "O"
-        if values.shape != tuple(chunks):
-            whole = np.full(chunks, "" if text else 0, values.dtype)
-            whole[tuple(map(slice, values.shape))] = values
-            values = whole
-        little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-        raw = VLenUTF8().encode(values) if text else little
-        self.write(".".join(["c", *map(str, index)]), Zstd(level=1).encode(raw))
+    def write_shard(self, values: Array, chunk: int) -> None:
+        """A 1-D array in one file: its chunks, then the offset and length of each."""
+        parts = [_encode(values[at : at + chunk], [chunk]) for at in range(0, len(values), chunk)]
+        sizes = np.array([len(part) for part in parts])
+        index = np.column_stack([sizes.cumsum() - sizes, sizes]).astype("<u8")
+        self.write("c.0", b"".join([*parts, index.tobytes()]))
+        self.declare_array(values.shape, [len(parts) * chunk], values.dtype, inner=[chunk])
 
     def write_array(self, values: Array) -> None:
         """An array in one chunk. Its metadata come last, so it is whole if it exists."""
@@ -201,6 +208,19 @@ class Folder:
                 f"Cannot {verb} {self}: {cause}. Check the path, the free space and your access, "
                 "then run the same command again; finished work is kept."
             ) from None
+
+
+def _encode(values: Array, shape: Sequence[int]) -> bytes:
+    """A chunk of this shape, of which `values` fill the start."""
+    from numcodecs import VLenUTF8, Zstd
+
+    text = values.dtype.kind == "O"
+    if values.shape != tuple(shape):
+        whole = np.full(shape, "" if text else 0, values.dtype)
+        whole[tuple(map(slice, values.shape))] = values
+        values = whole
+    little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+    return bytes(Zstd(level=1).encode(VLenUTF8().encode(values) if text else little))
 
 
 def _claim(draft: Path, target: Path) -> None:

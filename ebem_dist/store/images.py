@@ -134,22 +134,10 @@ def write_pack(
     generation: Folder, images: Sequence[dict[str, Array]], notes: Sequence[dict[str, Any]]
 ) -> str:
     """Write whole images end to end, one sharded 1-D array for each layer; give the location."""
-    import zarr
-    from zarr.codecs import ZstdCodec
-
     location = f"packs/{uuid.uuid4().hex}"
     for layer in images[0]:
         values = np.concatenate([layers[layer].ravel() for layers in images])
-        folder, shard = generation / location / layer, -(-len(values) // _PACK_CHUNK) * _PACK_CHUNK
-        with folder.reporting("write"):
-            zarr.create_array(
-                folder.url,
-                data=values,
-                chunks=(_PACK_CHUNK,),
-                shards=(shard,),
-                compressors=ZstdCodec(level=1),
-                chunk_key_encoding={"name": "default", "separator": "."},
-            )
+        (generation / location / layer).write_shard(values, _PACK_CHUNK)
     offsets = np.cumsum([0] + [layers["labels"].size for layers in images]).tolist()
     kept = {str(offset): note for offset, note in zip(offsets, notes, strict=False) if note}
     (generation / location).write_group({"ebem": kept})
