@@ -86,7 +86,7 @@ def wide(_):
     warnings.simplefilter("ignore")
     for n, d, k in [(5 * MILLION, 16, 20), (MILLION, 64, 10)]:
         x, truth = draw(gaussians(0, d, k, 6 / np.sqrt(d)), n)
-        EBEM().fit(x[:2000, :4])
+        EBEM().fit(x[:2000, :4])  # loads the kernels
         for model in (EBEM(), GaussianMixture(k, random_state=0)):
             seconds, _ = timed(model.fit, x)
             score = adjusted_rand_score(truth[:200_000], model.predict(x[:200_000]))

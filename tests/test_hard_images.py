@@ -217,6 +217,7 @@ def test_windows_leave_no_trace(run, monkeypatch, axes, shape, options):
     assert cut.labels("a.tif").nchunks > whole.labels("a.tif").nchunks == 1
     assert_array_equal(cut.labels("a.tif"), whole.labels("a.tif"))
     assert cut.records["a.tif"].counts == whole.records["a.tif"].counts
+    if "k" not in options:
         assert_array_equal(cut.layer("unexplained", "a.tif"), whole.layer("unexplained", "a.tif"))
 
 

@@ -126,7 +126,7 @@ class Patch:
         """
         shape, ranks, rows = self.source.header.shape, [], []
         for pixels, window in zip(read, self.windows, strict=True):
-            rank = np.uint64(seed * _GOLDEN**2 % 2**64)
+            rank = np.array(seed * _GOLDEN**2 % 2**64, np.uint64)
             for side, length in zip(window, shape, strict=True):
                 along = np.arange(side.start, side.stop, dtype=np.uint64) * np.uint64(_GOLDEN)
                 rank = np.add.outer(np.multiply(rank, np.uint64(length)), along)

@@ -1,0 +1,26 @@
+"""Every benchmark in turn, for about an hour: python benchmarks/everything.py DATA_FOLDER"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or not (data := Path(sys.argv[1])).is_dir():
+        sys.exit(__doc__)
+    scripts = {
+        "iteration": [],
+        "photographs": [data],
+        "choosing_k": [data],
+        "papers": [data],
+        "large_points": [],
+        "large_images": [],
+        "collection": [],
+        "faults": [],
+        "bsds": [data / "bsds500", "--half", "odd"],
+        "laboratory": [data / "domain"],
+        "options": [],
+    }
+    for name, arguments in scripts.items():
+        print(f"\n# {name}", flush=True)
+        script = Path(__file__).with_name(f"{name}.py")
+        subprocess.run([sys.executable, script, *arguments], check=True)
