@@ -7,6 +7,7 @@ settings of `regions` were tuned on the even-indexed images of the training spli
 """
 
 import argparse
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,20 +18,11 @@ from scipy.io import loadmat
 from skimage.segmentation import felzenszwalb
 from sklearn.mixture import GaussianMixture
 
+from ebem_dist import segment
 from ebem_dist.arrays import Array
-from ebem_dist.growth.fitting import Rows, fit
-from ebem_dist.growth.plan import Plan
 from ebem_dist.imaging.regions import regions
-from ebem_dist.imaging.smoothing import smooth
 
 SAMPLE = 8192
-PLAN = Plan(pixels=True, stop="gap", max_components=16, covariance_type="full")
-
-
-def colours(image: Array, strength: float = 0.0) -> Array:
-    rows = Rows(image.reshape(-1, 3))
-    model = fit(rows, PLAN, summary=rows.summary(0, SAMPLE)).model
-    return smooth(image, None, model, strength)
 
 
 def five_gaussians(image: Array) -> Array:
@@ -42,11 +34,19 @@ def five_gaussians(image: Array) -> Array:
 
 METHODS: dict[str, Callable[[Array], Array]] = {
     "scikit-learn": five_gaussians,
-    "colours": colours,
-    "smoothed": lambda image: colours(image, 1.0),
     "felzenszwalb": lambda image: felzenszwalb(image, 500, 0.8, 500),
     "regions": lambda image: regions(image / np.float32(255), None)[0],
 }
+JOBS = {"per-image": {"per_image": True}, "smoothed": {"per_image": True, "smooth": True}}
+"""Whole jobs, whose time includes reading and writing."""
+
+
+def label_maps(name: str, paths: list[Path]) -> list[Array]:
+    if name in METHODS:
+        return [METHODS[name](np.asarray(Image.open(path))) for path in paths]
+    with tempfile.TemporaryDirectory() as scratch:
+        store = segment(paths, f"{scratch}/out.zarr", workers=1, **JOBS[name])
+        return [store.labels(path.name)[:] for path in paths]
 
 
 def bits(counts: Array) -> float:
@@ -67,12 +67,11 @@ def compare(labels: Array, truth: Array) -> tuple[float, float, float]:
 
 def report(name: str, paths: list[Path]) -> None:
     """PRI and VoI are means over annotators, then images; covering is over all annotations."""
-    METHODS[name](np.asarray(Image.open(paths[0])))
-    scores, counts, seconds = [], [], 0.0
-    for path in paths:
-        image, start = np.asarray(Image.open(path)), time.process_time()
-        labels = METHODS[name](image)
-        seconds += time.process_time() - start
+    label_maps(name, paths[:1])
+    scores, counts, start = [], [], time.process_time()
+    maps = label_maps(name, paths)
+    seconds = time.process_time() - start
+    for path, labels in zip(paths, maps, strict=True):
         truths = loadmat(path.parent.parent / "groundTruth" / f"{path.stem}.mat")["groundTruth"][0]
         scores.append([compare(labels, truth["Segmentation"][0, 0]) for truth in truths])
         counts.append(len(np.unique(labels)))
@@ -89,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--half", choices=halves, default="odd")
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", choices=METHODS | JOBS, default=[*METHODS, *JOBS])
     arguments = parser.parse_args()
     paths = sorted((arguments.folder / "images").glob("*.jpg"))[halves[arguments.half]]
     if not paths:
