@@ -27,9 +27,9 @@ def test_neighbours_and_tree_equal_their_twins(d):
 
 def test_parzen_equals_its_twin_and_descent_narrows_the_windows():
     x, _ = naive.blobs(0, 200, [[0, 0], [30, 0]])
-    shuffled = x[np.random.default_rng(0).permutation(200)]
+    ordered = np.array(sorted(x.tolist()))
     widths = x.std(axis=0) * 100 ** (-1 / 6)
-    right = naive.parzen_entropy(shuffled[:100], shuffled[100:], widths)
+    right = naive.parzen_entropy(ordered[::2], ordered[1::2], widths)
     assert parzen_rule_entropy(x) == pytest.approx(right, abs=1e-4)
     assert parzen_entropy(x) < right - 0.5
 
@@ -63,3 +63,9 @@ def test_bad_requests_are_explained():
         entropy(np.ones((100, 2)))
     with pytest.raises(EbemError, match="Use one of knn"):
         entropy(normal(0, 100, 2), "tree")
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_gaussians_show_no_gap_on_average(estimator):
+    sets = np.random.default_rng(0).normal(size=(12, 1000, 1))
+    assert abs(np.mean([gaussianity_gap(x, estimator) for x in sets])) < 0.025

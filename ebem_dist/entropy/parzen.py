@@ -14,12 +14,13 @@ class _Windows:
     """Windows are a mixture with a component for each point, so the E-step evaluates them."""
 
     def __init__(self, sample: Array) -> None:
-        order = np.random.default_rng(0).permutation(len(sample))
-        shuffled, half = sample[order].astype(np.float64), len(sample) // 2
-        self._centres, self._others = shuffled[:half], Points(shuffled[half:])
+        # Alternate points along one axis, so that the sample's own order cannot bias the halves.
+        ordered = sample[np.argsort(sample[:, 0])].astype(np.float64)
+        self._centres, self._others = ordered[::2].copy(), Points(ordered[1::2])
+        half = len(self._centres)
         d = sample.shape[1]
         self._family = Family(COVARIANCES["diag"], np.zeros(d), np.zeros(d))
-        self.reference = shuffled.std(axis=0) * (4 / ((d + 2) * half)) ** (1 / (d + 4))
+        self.reference = ordered.std(axis=0) * (4 / ((d + 2) * half)) ** (1 / (d + 4))
 
     def entropy(self, widths: Array) -> tuple[float, Array]:
         """The estimate, and its gradient (3.26) with respect to the logarithms of the widths."""
