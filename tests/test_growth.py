@@ -10,6 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from ebem_dist import EBEM, EBEMClassifier
 from ebem_dist.entropy import ESTIMATORS
+from ebem_dist.growth.fitting import Rows, fit
+from ebem_dist.growth.plan import Plan
 
 both_mixtures = pytest.mark.parametrize(
     ("mixture", "k"), [(FIVE, 5), (OVERLAPPING, 4)], ids=["5", "4"]
@@ -152,3 +154,13 @@ def test_two_gaussians_that_nearly_coincide_are_told_apart_on_large_data():
     x, truth = blobs(0, 120_000, [[0, 0], [0.5, 0], *([9 * k, 9] for k in range(6))])
     x[truth == 1] = [0.5, 0] + rng.normal(size=((truth == 1).sum(), 2)) * [1.3, 0.7]
     assert EBEM().fit(x).n_components_ == 8
+
+
+def test_a_broad_phase_under_two_narrow_ones_is_found_in_grey_values():
+    rng = np.random.default_rng(0)
+    phases = [(0, 0, 26), (27, 14, 21), (115, 35, 18), (123, 10, 33), (250, 15, 2)]
+    values = np.concatenate([rng.normal(mean, sigma, 5000 * n) for mean, sigma, n in phases])
+    rows = Rows(values.round().clip(0, 255).astype(np.uint8)[:, None])
+    for seed in range(6):
+        mixture = fit(rows, Plan(pixels=True, stop="gap", seed=seed)).model.mixture
+        assert mixture.weights[mixture.covariances.ravel() > 22**2].sum() > 0.1

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from ebem_dist.arrays import Array
 from ebem_dist.growth import moves, starts
 from ebem_dist.growth.moves import Move
 from ebem_dist.growth.plan import Plan
-from ebem_dist.growth.splits import SPLITS
+from ebem_dist.growth.splits import SPLITS, by_likelihood
 from ebem_dist.growth.stopping import Cost, Rule
 from ebem_dist.growth.view import View
 from ebem_dist.mixture.data import Data
@@ -254,6 +255,8 @@ class Growth:
     def _splits(self, view: View, fresh: int) -> list[Move]:
         mixture, ranking = view.mixture, self.rule.suspects(view)
         splitter = SPLITS[self.plan.split]
+        if splitter is by_likelihood:
+            splitter = partial(by_likelihood, hasty=self.rule.reconsiders)
         if self.plan.split != "likelihood":
             view.forget_split(ranking[0])
             ranking = ranking[:1]

@@ -55,8 +55,13 @@ def spectral(parent: Mixture, _sample: Array, _family: Family, rng: np.random.Ge
     return Split(Mixture(weights, means, np.array(covariances)))
 
 
-def by_likelihood(parent: Mixture, sample: Array, family: Family, _rng: object) -> Split:
-    """Race short two-component fits to the sample, and finish the best."""
+def by_likelihood(
+    parent: Mixture, sample: Array, family: Family, _rng: object, hasty: bool = False
+) -> Split:
+    """Race short two-component fits to the sample, and finish the best.
+
+    `hasty` takes the first that gains much, and is for growth that can undo a poor split.
+    """
     n, d = sample.shape
     if n < 4:
         return _untested(parent, sample, family)
@@ -75,7 +80,7 @@ def by_likelihood(parent: Mixture, sample: Array, family: Family, _rng: object) 
     raced, entropy = [], float(whole.entropies[0])
     for start in _starts(sample, whole, family, patient):
         raced.append(em(data, start, family, 1e-3, 3))
-        if plain := merit(raced[-1]) + entropy > _PLAIN_GAIN:
+        if plain := hasty and merit(raced[-1]) + entropy > _PLAIN_GAIN:
             break
     best = max(raced, key=merit)
     finish = (3e-3, 4) if plain else (3e-5, 30) if patient else (3e-4, 12)
