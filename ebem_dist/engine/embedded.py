@@ -29,7 +29,10 @@ def embed(resources: Resources) -> Iterator[Client]:
     with dask.config.set(_UNMANAGED | _PATIENT | _ALLOCATOR | profilers):
         try:
             with _sheltered() if resources.processes else nullcontext():
-                cluster = _cluster(resources)
+                try:
+                    cluster = _cluster(resources)
+                except RuntimeError:  # Dask replaces a worker that dies, unless it was starting.
+                    cluster = _cluster(resources)
         except (RuntimeError, OSError) as error:
             raise EbemError(
                 f"Cannot start the local cluster: {error}. Check --dashboard, "
