@@ -20,8 +20,8 @@ from PIL import Image
 from skimage import data
 
 from ebem_dist import open_store
-from ebem_dist.engine.cluster import Resources, start
-from ebem_dist.engine.progress import Progress
+from ebem_dist.engine.clusters.start import Resources, start
+from ebem_dist.engine.monitor.progress import Progress
 
 SIDE, NEW = 32, 100
 

@@ -16,13 +16,13 @@ from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 from ebem_dist.arrays import Array
+from ebem_dist.grouping.pixels import group_pixels
 from ebem_dist.growth.fitting import Rows, fit
-from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.supervised import fit_classes
-from ebem_dist.imaging.classes import group_pixels
 from ebem_dist.imaging.features import SPACES
 from ebem_dist.imaging.smoothing import smooth
-from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.predictor import Predictor
 
 CASES = (("sandstone", "raw"), ("cwfid", "raw"), ("cwfid", "lab"), ("cwfid", "chromaticity"))
 SCORED = {"sandstone": slice(None), "cwfid": slice(1)}
@@ -48,7 +48,7 @@ class Collection(NamedTuple):
         codes = masks @ 256 ** np.arange(masks.shape[-1])
         return cls(images, np.searchsorted(np.unique(codes), codes), SCORED[folder.name])
 
-    def overlaps(self, model: Model, images: list[int], strength: float) -> Array:
+    def overlaps(self, model: Predictor, images: list[int], strength: float) -> Array:
         """The IoU of each true class with each of the model's, over these images together."""
         joint = np.zeros((self.truth.max() + 1, model.classes))
         for i in images:
@@ -58,10 +58,10 @@ class Collection(NamedTuple):
         return np.asarray(joint / (joint.sum(axis=0) + joint.sum(axis=1)[:, None] - joint))
 
 
-def unlabelled(data: Collection, plan: Plan, strengths: list[float]) -> list[float]:
+def unlabelled(data: Collection, plan: FitOptions, strengths: list[float]) -> list[float]:
     rows, count = data.features.reshape(-1, data.features.shape[-1]), int(data.truth.max()) + 1
     outcome = fit(Rows(rows), plan)
-    grouping = group_pixels(outcome.model, outcome.valleys, count, rows.min(0), rows.max(0))
+    grouping = group_pixels(outcome.predictor, outcome.valleys, count, rows.min(0), rows.max(0))
     scores = []
     for strength in strengths:
         overlaps = data.overlaps(grouping.model, list(range(len(data.truth))), strength)
@@ -71,13 +71,13 @@ def unlabelled(data: Collection, plan: Plan, strengths: list[float]) -> list[flo
     return scores
 
 
-def trained(data: Collection, plan: Plan, strengths: list[float]) -> list[float]:
+def trained(data: Collection, plan: FitOptions, strengths: list[float]) -> list[float]:
     """The mean over the choice of the training image."""
     scores = []
     for i, (features, truth) in enumerate(zip(data.features, data.truth, strict=True)):
         classes = [features[truth == c] for c in range(data.truth.max() + 1)]
         outcome, owners = fit_classes([(rows, np.ones(len(rows))) for rows in classes], plan)
-        model = replace(outcome.model, owners=owners)
+        model = replace(outcome.predictor, owners=owners)
         others = [j for j in range(len(data.truth)) if j != i]
         scores.append(
             [data.overlaps(model, others, s).diagonal()[data.scored].mean() for s in strengths]
@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--strengths", type=float, nargs="+", default=[0.0, 1.0])
     arguments = parser.parse_args()
-    plan = Plan(pixels=True, stop="gap", max_components=16, covariance_type="full")
+    plan = FitOptions(pixels=True, stop="gap", max_components=16, covariance_type="full")
     for name, space in CASES:
         data = Collection.read(arguments.folder / name, space)
         resolution = SPACES[space].resolution if space in SPACES else None

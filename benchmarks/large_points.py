@@ -11,11 +11,11 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from ebem_dist import EBEM, open_store
-from ebem_dist.engine.cluster import Resources, start
-from ebem_dist.engine.progress import Progress
+from ebem_dist.engine.clusters.start import Resources, start
+from ebem_dist.engine.monitor.progress import Progress
 from ebem_dist.engine.shards import Shards, shard
 from ebem_dist.mixture.block import Frame
-from ebem_dist.mixture.data import Points
+from ebem_dist.mixture.data import MemoryData
 from ebem_dist.mixture.family import COVARIANCES, Family
 from ebem_dist.mixture.gaussians import Mixture
 
@@ -41,7 +41,8 @@ def one_more_step(model, millions):
     mixture = Mixture(model.weights_, model.means_, model.covariances_)
     family = Family(COVARIANCES["full"], np.zeros(3), np.zeros(3))
     parts = (
-        Points(draw(TWELVE, MILLION, index)[0]).expect(mixture, family) for index in range(millions)
+        MemoryData(draw(TWELVE, MILLION, index)[0]).expect(mixture, family)
+        for index in range(millions)
     )
     return mixture.distances(family.maximise(sum(parts), mixture).means).max()
 
@@ -114,7 +115,7 @@ def overhead(_):
         Family(COVARIANCES["full"], np.zeros(3), np.zeros(3)),
         list(map(Drawn, range(50))),
     )
-    bare = Points(np.concatenate([next(piece.read())[0] for piece in pieces]), threads=2)
+    bare = MemoryData(np.concatenate([next(piece.read())[0] for piece in pieces]), threads=2)
     floor = best(bare.expect, mixture, family, repeats=8)
     for processes in (False, True):
         with start(Resources(workers=2, processes=processes), Progress(), None) as engine:

@@ -16,8 +16,8 @@ from PIL import Image
 from skimage import data
 
 from ebem_dist import EBEM, EBEMClassifier, label, segment
-from ebem_dist.engine.cluster import Resources, start
-from ebem_dist.engine.progress import Progress
+from ebem_dist.engine.clusters.start import Resources, start
+from ebem_dist.engine.monitor.progress import Progress
 
 MIXTURE = gaussians(7, 4, 6, 3)
 

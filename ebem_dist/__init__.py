@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from ebem_dist.api import fit, label, segment
     from ebem_dist.errors import EbemError
     from ebem_dist.estimator import EBEM, EBEMClassifier
-    from ebem_dist.report.export import export
+    from ebem_dist.exports.run import export
     from ebem_dist.report.page import write_report
     from ebem_dist.result import Store, open_store
 
@@ -29,7 +29,7 @@ _HOMES = {
     "api": ("fit", "label", "segment"),
     "errors": ("EbemError",),
     "estimator": ("EBEM", "EBEMClassifier"),
-    "report.export": ("export",),
+    "exports.run": ("export",),
     "report.page": ("write_report",),
     "result": ("Store", "open_store"),
 }

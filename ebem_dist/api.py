@@ -37,7 +37,7 @@ def _run(
     progress: bool | None = None,
     **settings: Any,
 ) -> Store:
-    from ebem_dist.engine.progress import Progress
+    from ebem_dist.engine.monitor.progress import Progress
     from ebem_dist.jobs.run import run
 
     bars = sys.stderr.isatty() if progress is None else progress

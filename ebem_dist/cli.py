@@ -12,9 +12,9 @@ from click.core import ParameterSource
 
 from ebem_dist.engine.supervisor import supervise
 from ebem_dist.errors import EbemError, UsageError
+from ebem_dist.exports import FORMATS
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.settings import FIELDS, IMAGES, NAMED_GROUP, POINTS, Words, choices, flag
-from ebem_dist.report import FORMATS
 
 Command = Callable[..., Any]
 _SOME_FAILED = 3
@@ -223,7 +223,7 @@ def export(store: str, output: str, format: str | None, workers: int | None) -> 
       ebem export out.zarr -o masks/
       ebem export scenes.zarr -o maps/ --format tiff
     """
-    from ebem_dist.report.export import Incomplete, export
+    from ebem_dist.exports.run import Incomplete, export
 
     try:
         written = export(store, output, format, workers=workers, progress=sys.stderr.isatty())
@@ -264,7 +264,7 @@ def _summarise(store: str, as_json: bool = False) -> None:
 
 
 def _execute(job: Job, options: dict[str, Any]) -> None:
-    from ebem_dist.engine.progress import Progress, log_to_stderr
+    from ebem_dist.engine.monitor.progress import Progress, log_to_stderr
     from ebem_dist.jobs.run import run
 
     as_json, quiet = options.get("log_json", False), options.get("quiet", False)

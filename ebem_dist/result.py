@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from ebem_dist.estimator import EBEM
-    from ebem_dist.jobs.fitted import Fitted
+    from ebem_dist.model.record import FittedModel
 
 
 def open_store(location: "Store | str | os.PathLike[str]") -> "Store":
@@ -42,7 +42,7 @@ class Store:
         if fitted and not self.names:
             return markup.model_html(fitted)
         facts.append(
-            f"K = {len(fitted.numbers)}: {fitted.outcome.reason}"
+            f"K = {len(fitted.numbers)}: {fitted.fit.reason}"
             if fitted
             else "Each image has a model of its own."
         )
@@ -157,15 +157,15 @@ class Store:
             return self.generation.labels
         return [Label(**label) for label in self.notes(name)["labels"]]
 
-    def fitted(self, name: str | None = None) -> "Fitted":
+    def fitted(self, name: str | None = None) -> "FittedModel":
         """The stored model with its features and history; that of one image if it has its own."""
-        from ebem_dist.jobs.fitted import Fitted
+        from ebem_dist.model.record import FittedModel
 
         if name is not None and self.record(name).components is not None:
-            return Fitted.from_json(self.notes(name)["model"])
+            return FittedModel.from_json(self.notes(name)["model"])
         if (bundle := self.generation.model()) is None:
             raise UsageError(f"{self.root.folder} has a model for each image. Use model_of(name).")
-        return Fitted.from_bundle(bundle)
+        return FittedModel.from_bundle(bundle)
 
     @cached_property
     def model(self) -> "EBEM":
@@ -207,4 +207,11 @@ def _lazy(array: Any) -> Any:
         array
         if isinstance(array, da.Array)
         else da.from_array(array, getattr(array, "chunks", -1), name=False)
+    )
+
+
+def damaged(store: Store, error: Exception) -> str:
+    return (
+        f"its labels in {store.root.folder} cannot be read ({error}); "
+        "restore the store from a copy, or run the job into a new one"
     )

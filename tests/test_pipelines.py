@@ -15,7 +15,7 @@ from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
 from ebem_dist import open_store
-from ebem_dist.engine.progress import Progress
+from ebem_dist.engine.monitor.progress import Progress
 from ebem_dist.errors import UsageError
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.run import run

@@ -11,9 +11,9 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from ebem_dist.display.embedding import figure_url
 from ebem_dist.display.plots import feature_names, plot_history, plot_model
 from ebem_dist.display.text import brief, counted, encodable
-from ebem_dist.jobs.fitted import Fitted
-from ebem_dist.jobs.legend import distinct_colour, legend_of
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.model.legend import distinct_colour, legend_of
+from ebem_dist.model.record import FittedModel
 from ebem_dist.store.records import Label
 
 _MOST_FEATURES = 7
@@ -45,7 +45,7 @@ def _percent(share: float) -> str:
 def legend_table(
     labels: Sequence[Label],
     shares: Mapping[int, float],
-    fitted: Fitted | None,
+    fitted: FittedModel | None,
     groups: Sequence[str] = (),
 ) -> dict[str, Any]:
     """What the macro `legend` shows: each label with its share, and its features' mean and σ."""
@@ -71,7 +71,9 @@ def _rounded(value: float, σ: float) -> str:
     return f"{value:z,.{max(0, 1 - int(np.floor(np.log10(σ))))}f}"
 
 
-def model_figures(fitted: Fitted, rows: Any = None, labels: Sequence[Label] = ()) -> dict[str, Any]:
+def model_figures(
+    fitted: FittedModel, rows: Any = None, labels: Sequence[Label] = ()
+) -> dict[str, Any]:
     """The two figures of a model, and what their captions need to know."""
     return {
         "ellipses": len(fitted.names) > 1,
@@ -81,11 +83,11 @@ def model_figures(fitted: Fitted, rows: Any = None, labels: Sequence[Label] = ()
     }
 
 
-def model_html(fitted: Fitted) -> str:
+def model_html(fitted: FittedModel) -> str:
     """A model for a notebook: its components, its cloud and its growth."""
-    mixture, numbers = fitted.outcome.model.mixture, fitted.numbers.tolist()
+    mixture, numbers = fitted.mixture, fitted.numbers.tolist()
     labels = [Label(n, f"component {n}", distinct_colour(n), None, [n]) for n in numbers]
-    facts = [f"K = {len(numbers)}: {fitted.outcome.reason}"]
+    facts = [f"K = {len(numbers)}: {fitted.fit.reason}"]
     facts += [f"Noise: {_percent(mixture.noise)}"] * bool(mixture.noise)
     shares = dict(zip(numbers, mixture.weights.tolist(), strict=True))
     table = legend_table(labels, shares, replace(fitted, classes=None))

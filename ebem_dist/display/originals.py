@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from ebem_dist import fs
 from ebem_dist.arrays import Array, Window
 from ebem_dist.errors import InputError
-from ebem_dist.jobs.image_inputs import Source
-from ebem_dist.sources import files
-from ebem_dist.sources.entry import Entry
-from ebem_dist.sources.header import Header, describe
-from ebem_dist.sources.images import probe
-from ebem_dist.sources.listing import unchanged
-from ebem_dist.sources.orientation import ORIENTATION_TAG
+from ebem_dist.jobs.images.inputs import OpenedImage
+from ebem_dist.sources.images.header import Header, describe
+from ebem_dist.sources.images.opening import probe
+from ebem_dist.sources.images.orientation import ORIENTATION_TAG
+from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.search import unchanged
 from ebem_dist.store.images import read_layer
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Generation
@@ -32,7 +32,7 @@ class Original:
     generation: Generation
     record: Record
     header: Header
-    source: Source | None
+    source: OpenedImage | None
 
     @classmethod
     def of(cls, generation: Generation, record: Record) -> "Original":
@@ -90,13 +90,13 @@ def _channel_axis(record: Record) -> int:
     return int(record.axes[0] == "t")
 
 
-def _source(record: Record, stack: Any) -> Source:
-    if not all(map(files.look_up, record.paths)):
+def _source(record: Record, stack: Any) -> OpenedImage:
+    if not all(map(fs.look_up, record.paths)):
         raise InputError(f"the original is no longer at {record.paths[0]}; put it back")
     # The fingerprint of a masked image ends with that of its mask.
     for fingerprint in {record.fingerprint, record.fingerprint.rpartition("+")[0]}:
         if unchanged(entry := Entry(record.name, record.paths, 0, 0.0, fingerprint)):
-            return Source(entry, probe(entry, stack=stack), stack)
+            return OpenedImage(entry, probe(entry, stack=stack), stack)
     raise InputError("the original has changed since it was labelled; run the job again")
 
 
@@ -104,7 +104,7 @@ def _tiff_level(path: str, header: Header, side: int) -> Array | None:
     """Only where the stored samples are the pixels, with no palette, inversion or turn."""
     from tifffile import PHOTOMETRIC, TiffFile
 
-    with files.open_binary(path) as file, TiffFile(file, _multifile=False) as tiff:
+    with fs.open_binary(path) as file, TiffFile(file, _multifile=False) as tiff:
         series = tiff.series[0]
         page = series.keyframe
         plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)

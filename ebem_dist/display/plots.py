@@ -14,9 +14,9 @@ from ebem_dist.arrays import Array
 from ebem_dist.display.pictures import palette
 from ebem_dist.display.previews import Preview
 from ebem_dist.display.text import printable
-from ebem_dist.growth.outcome import Step
-from ebem_dist.jobs.fitted import Fitted, _cloud
-from ebem_dist.jobs.legend import distinct_colour
+from ebem_dist.growth.result import Step
+from ebem_dist.model.legend import distinct_colour
+from ebem_dist.model.record import FittedModel, _cloud
 from ebem_dist.store.records import Label
 
 _GREYS = LinearSegmentedColormap.from_list("cloud", ["#ffffff", "#2b3440"])
@@ -26,7 +26,7 @@ _MOST_ROWS = 1 << 18
 
 
 def plot_model(
-    fitted: Fitted, rows: Any = None, ax: Axes | None = None, labels: Sequence[Label] = ()
+    fitted: FittedModel, rows: Any = None, ax: Axes | None = None, labels: Sequence[Label] = ()
 ) -> Axes:
     """The data's cloud, with each Gaussian at two standard deviations under its label number.
 
@@ -34,7 +34,7 @@ def plot_model(
     `rows` (n, d) take the place of the stored cloud. `labels` colour components by their class.
     """
     ax, cloud = _axes(ax), _cloud_of(fitted, rows)
-    axes, extent, mixture = cloud["cloud_axes"], cloud["cloud_extent"], fitted.outcome.model.mixture
+    axes, extent, mixture = cloud["cloud_axes"], cloud["cloud_extent"], fitted.mixture
     means, covariances = mixture.means @ axes.T, axes @ mixture.covariances @ axes.T
     classes = {number: label.colour for label in labels for number in label.components}
     colours = [classes.get(n) or distinct_colour(n) for n in fitted.numbers.tolist()]
@@ -55,7 +55,7 @@ def plot_model(
     return ax
 
 
-def plot_history(fitted: Fitted, ax: Axes | None = None) -> Axes:
+def plot_history(fitted: FittedModel, ax: Axes | None = None) -> Axes:
     """Log-likelihood and Gaussianity against K, with a line at the K that was kept."""
     ax, steps = _axes(ax), steps_by_size(fitted)
     likelihoods = [step.log_likelihood for step in steps.values()]
@@ -98,15 +98,15 @@ def plot_image(name: str, seen: Preview, labels: Sequence[Label], ax: Axes | Non
     return ax
 
 
-def feature_names(fitted: Fitted) -> list[str]:
+def feature_names(fitted: FittedModel) -> list[str]:
     """As they are shown: a bare number would be taken for a value."""
     kind = "channel" if fitted.features else "column"
     return [f"{kind} {name}" if name.isdigit() else printable(name) for name in fitted.names]
 
 
-def steps_by_size(fitted: Fitted) -> dict[int, Step]:
+def steps_by_size(fitted: FittedModel) -> dict[int, Step]:
     """The last step of the growth at each K."""
-    return dict(sorted({len(step.gaps): step for step in fitted.outcome.history}.items()))
+    return dict(sorted({len(step.gaps): step for step in fitted.fit.history}.items()))
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -118,9 +118,9 @@ def _axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def _cloud_of(fitted: Fitted, rows: Any) -> dict[str, Array]:
+def _cloud_of(fitted: FittedModel, rows: Any) -> dict[str, Array]:
     """With neither rows nor a stored cloud, an empty one wide enough for the Gaussians."""
-    mixture = fitted.outcome.model.mixture
+    mixture = fitted.mixture
     if rows is None and "cloud" in fitted.data:
         return fitted.data
     if rows is None:
@@ -191,9 +191,9 @@ def _draw_curves(
     return np.column_stack([means, peaks])
 
 
-def _direction(axis: Array, fitted: Fitted) -> str:
+def _direction(axis: Array, fitted: FittedModel) -> str:
     """A direction by the three features that weigh most in it."""
-    mixture = fitted.outcome.model.mixture
+    mixture = fitted.mixture
     shares = axis * np.sqrt(mixture.pooled(mixture.without()).covariances[0].diagonal())
     chosen = sorted(np.argsort(-abs(shares))[:3])
     terms = [f"{shares[i]:+.2f} {feature_names(fitted)[i][:16]}" for i in chosen]

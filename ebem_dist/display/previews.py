@@ -10,7 +10,7 @@ from ebem_dist.arrays import Array, Window
 from ebem_dist.display.originals import Original
 from ebem_dist.display.pictures import Shading
 from ebem_dist.errors import InputError
-from ebem_dist.sources.header import Header, whole
+from ebem_dist.sources.images.header import Header, whole
 from ebem_dist.store.images import Grid, read_layer
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Generation

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client
 
-from ebem_dist.engine import allowance
+from ebem_dist.engine import resource_limits
 from ebem_dist.errors import UsageError
 
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 1 << 27, "MALLOC_MMAP_THRESHOLD_": 1 << 25}
@@ -31,13 +31,13 @@ class Resources:
 
     @property
     def embedded_memory(self) -> int:
-        return self.memory or allowance.memory()
+        return self.memory or resource_limits.memory()
 
     @property
     def embedded_workers(self) -> int:
         """As many as were asked for, or as the job's cores and memory allow."""
         room = (self.embedded_memory - PROCESS) / self._worker_memory
-        return self.workers or max(1, min(allowance.cores(), int(room)))
+        return self.workers or max(1, min(resource_limits.cores(), int(room)))
 
     def describe(self) -> str:
         if self.scheduler or self.cluster:
@@ -65,8 +65,8 @@ def memory_size(value: object, shown: str) -> int:
 def spare_memory(client: Client | None) -> float:
     """Bytes of data that the workers now present can keep beside their running tasks."""
     if client is None:
-        return allowance.memory() / 4
+        return resource_limits.memory() / 4
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    share = allowance.memory() / max(len(workers), 1)
+    share = resource_limits.memory() / max(len(workers), 1)
     spare = ((w["memory_limit"] or share) - PROCESS - _TASK * w["nthreads"] for w in workers)
     return float(sum(0.6 * max(own, 0) for own in spare))

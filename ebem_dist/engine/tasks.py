@@ -15,7 +15,7 @@ from distributed import Client, Future, KilledWorker
 from distributed.protocol.pickle import dumps, loads
 
 from ebem_dist.engine.decoders import quiet_decoders
-from ebem_dist.engine.progress import Progress
+from ebem_dist.engine.monitor.progress import Progress
 from ebem_dist.engine.resources import spare_memory
 from ebem_dist.errors import EbemError
 

@@ -7,7 +7,7 @@ import numpy as np
 from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
 from ebem_dist.mixture.block import Frame, pack
-from ebem_dist.mixture.lanes import LANES, fill, load, maximum, minimum, store
+from ebem_dist.simd import LANES, fill, load, maximum, minimum, store
 
 _DIGAMMA_OF_4 = 1 + 1 / 2 + 1 / 3 - np.euler_gamma
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.mixture.data import Points
+from ebem_dist.mixture.data import MemoryData
 from ebem_dist.mixture.family import COVARIANCES, Family
 from ebem_dist.mixture.gaussians import Mixture
 
@@ -16,7 +16,7 @@ class _Windows:
     def __init__(self, sample: Array) -> None:
         # Alternate points along one axis, so that the sample's own order cannot bias the halves.
         ordered = sample[np.argsort(sample[:, 0])].astype(np.float64)
-        self._centres, self._others = ordered[::2].copy(), Points(ordered[1::2])
+        self._centres, self._others = ordered[::2].copy(), MemoryData(ordered[1::2])
         half = len(self._centres)
         d = sample.shape[1]
         self._family = Family(COVARIANCES["diag"], np.zeros(d), np.zeros(d))

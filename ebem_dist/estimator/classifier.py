@@ -14,7 +14,7 @@ from ebem_dist.estimator.inputs import checked_weights
 from ebem_dist.estimator.parameters import Parameters
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.supervised import fit_classes
-from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.mixture.summary import collapse, usable_weights
 
 
@@ -57,12 +57,12 @@ class EBEMClassifier(ClassifierMixin, Parameters):  # type: ignore[misc]
         else:
             source, least = Rows(rows, weights, self._threads), len(present)
             outcome = fit(source, plan, threads=self._threads)
-            if plan.n_components is None and len(outcome.model.mixture) < least:
+            if plan.n_components is None and len(outcome.predictor.mixture) < least:
                 outcome = fit(source, replace(plan, n_components=least), threads=self._threads)
-            shares = outcome.model.predict(rows, probabilities=True).probabilities
+            shares = outcome.predictor.predict(rows, probabilities=True).probabilities
             owners = np.array([np.bincount(codes, own * weights).argmax() for own in shares.T])
-        mixture = outcome.model.mixture
-        self._model = Model(mixture, outcome.model.columns, owners)
+        mixture = outcome.predictor.mixture
+        self._model = Predictor(mixture, outcome.predictor.columns, owners)
         self.n_components_, self.component_classes_ = len(mixture), self.classes_[owners]
         self.weights_, self.means_ = mixture.weights, mixture.means
         self.covariances_, self.n_iter_ = mixture.covariances, outcome.iterations

@@ -7,7 +7,7 @@ import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.growth.fitting import Source
+from ebem_dist.growth.fitting import RowSource
 
 
 def is_lazy(x: Any) -> bool:
@@ -68,12 +68,12 @@ def lazily(function: Callable[[Array], Array], x: Any, dtype: Any, width: int | 
     )
 
 
-def lazy_source(x: Any, weights: Any, threads: int) -> Source:
+def lazy_source(x: Any, weights: Any, threads: int) -> RowSource:
     """The blocks of a Dask collection as shards, on the current client if there is one."""
     import dask.array as da
     from distributed import Client
 
-    from ebem_dist.engine.cluster import spare_memory
+    from ebem_dist.engine.clusters.start import spare_memory
     from ebem_dist.engine.shards import Loaded, Shards, shard
     from ebem_dist.engine.tasks import Engine, task
 

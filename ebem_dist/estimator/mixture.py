@@ -18,13 +18,13 @@ from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError, UsageError
 from ebem_dist.estimator import inputs, shapes
 from ebem_dist.estimator.parameters import Parameters, require
-from ebem_dist.growth.fitting import Rows, Source, fit
+from ebem_dist.growth.fitting import Rows, RowSource, fit
 from ebem_dist.growth.starts import STARTS
-from ebem_dist.jobs.fitted import Fitted, step_facts
-from ebem_dist.jobs.legend import grouping_of
-from ebem_dist.jobs.models import load_model, save_model
 from ebem_dist.mixture.family import COVARIANCES, Family
-from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.predictor import Predictor
+from ebem_dist.model.legend import grouping_of
+from ebem_dist.model.record import FittedModel, step_facts
+from ebem_dist.store.models import load_model, save_model
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -97,12 +97,12 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         if sample_weight is not None and not summary.size:
             raise InputError("Every sample_weight is zero, or its row is missing a value.")
         if warm:
-            plan = self._plan(start=self._fitted.outcome.model.mixture)
+            plan = self._plan(start=self._fitted.mixture)
         elif start := shapes.start(self, summary):
             plan = self._plan(start=start, n_components=len(start))
         outcome = fit(source, plan, threads=self._threads, summary=summary)
         numerals = [str(index + 1) for index in range(self.n_features_in_)]
-        self._adopt(Fitted.of(outcome, list(getattr(self, "feature_names_in_", numerals))))
+        self._adopt(FittedModel.of(outcome, list(getattr(self, "feature_names_in_", numerals))))
         self._by_name = False
         if outcome.reason.startswith("the cap"):
             message = f"Growth ended because {outcome.reason}. Raise max_components for more."
@@ -188,7 +188,7 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         return cls.of(load_model(path)[0])
 
     @classmethod
-    def of(cls, fitted: Fitted) -> Self:
+    def of(cls, fitted: FittedModel) -> Self:
         """The estimator for a model that was fitted elsewhere."""
         estimator = cls(covariance_type=fitted.shape)
         estimator.n_features_in_ = len(fitted.names)
@@ -207,18 +207,18 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         return shapes.narrow(2 * whiteners.transpose(0, 2, 1) @ whiteners, self._fitted.shape)
 
     @property
-    def _model(self) -> Model:
+    def _model(self) -> Predictor:
         check_is_fitted(self, "_fitted")
-        return self._fitted.outcome.model
+        return self._fitted.predictor
 
     @property
-    def _shown(self) -> Fitted:
+    def _shown(self) -> FittedModel:
         numbers = np.arange(len(self._model.mixture))
         return replace(self._fitted, numbers=numbers)
 
-    def _adopt(self, fitted: Fitted) -> None:
+    def _adopt(self, fitted: FittedModel) -> None:
         self._fitted = fitted = replace(fitted, shape=self.covariance_type)
-        outcome, mixture = fitted.outcome, fitted.outcome.model.mixture
+        outcome, mixture = fitted.fit, fitted.mixture
         self._grouping = grouping_of(fitted, None)
         self.n_components_, self.n_classes_ = len(mixture), self._grouping.model.classes
         self.weights_, self.noise_weight_ = mixture.weights / mixture.weights.sum(), mixture.noise
@@ -228,10 +228,13 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         self.converged_, self.n_iter_ = outcome.converged, outcome.iterations
         self.lower_bound_, self.stop_reason_ = outcome.log_likelihood, outcome.reason
         self.covariance_type_, self.n_passes_ = outcome.covariance_type, outcome.passes
-        self.selected_features_, self.feature_gains_ = outcome.model.columns, outcome.feature_gains
+        self.selected_features_, self.feature_gains_ = (
+            outcome.predictor.columns,
+            outcome.feature_gains,
+        )
         self.history_ = [step_facts(step) for step in outcome.history]
 
-    def _source(self, X: Any, weights: Any, reset: bool) -> Source:
+    def _source(self, X: Any, weights: Any, reset: bool) -> RowSource:
         if reset:
             self._by_name = False
         if inputs.is_lazy(X):
@@ -247,7 +250,7 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         return rows
 
     def _apply(
-        self, X: Any, function: Any, model: Model, dtype: Any, width: int | None = None
+        self, X: Any, function: Any, model: Predictor, dtype: Any, width: int | None = None
     ) -> Any:
         if self._by_name and hasattr(X, "columns"):
             if absent := [name for name in self._fitted.names if name not in X.columns]:
@@ -269,20 +272,20 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         return family.parameters(len(model.mixture)) + bool(model.mixture.noise)
 
 
-def _unchanged(model: Model, threads: int, rows: Array) -> Array:
+def _unchanged(model: Predictor, threads: int, rows: Array) -> Array:
     return rows
 
 
-def _labels(model: Model, threads: int, rows: Array) -> Array:
+def _labels(model: Predictor, threads: int, rows: Array) -> Array:
     labels = model.predict(rows, threads=threads).labels
     if model.mixture.noise:
         labels[labels == model.classes] = -1
     return labels
 
 
-def _probabilities(model: Model, threads: int, rows: Array) -> Array:
+def _probabilities(model: Predictor, threads: int, rows: Array) -> Array:
     return model.predict(rows, probabilities=True, threads=threads).probabilities
 
 
-def _densities(model: Model, threads: int, rows: Array) -> Array:
+def _densities(model: Predictor, threads: int, rows: Array) -> Array:
     return model.predict(rows, densities=True, threads=threads).log_densities

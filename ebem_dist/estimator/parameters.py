@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from ebem_dist.errors import UsageError
-from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.options import FitOptions
 from ebem_dist.jobs.settings import FIELDS, check_value
 from ebem_dist.mixture.threads import available_cores
 
@@ -24,27 +24,27 @@ _SHARED = (
 class Parameters(BaseEstimator):  # type: ignore[misc]
     n_components: int | None = None
     _: KW_ONLY
-    max_components: int = Plan.max_components
-    covariance_type: str = Plan.covariance_type
-    stop: str = Plan.stop
-    threshold: float | None = Plan.threshold
-    penalty: float = Plan.penalty
-    min_gain: float = Plan.min_gain
-    entropy: str = Plan.entropy
-    split: str = Plan.split
-    growth: str = Plan.growth
-    R: float = Plan.R
-    m0: int = Plan.m0
-    noise: bool | None = Plan.noise
-    select_features: bool = Plan.select_features
-    resolution: Any = Plan.resolution
-    reg_covar: float | None = Plan.reg_covar
-    tol: float = Plan.tol
-    max_iter: int = Plan.max_iter
+    max_components: int = FitOptions.max_components
+    covariance_type: str = FitOptions.covariance_type
+    stop: str = FitOptions.stop
+    threshold: float | None = FitOptions.threshold
+    penalty: float = FitOptions.penalty
+    min_gain: float = FitOptions.min_gain
+    entropy: str = FitOptions.entropy
+    split: str = FitOptions.split
+    growth: str = FitOptions.growth
+    R: float = FitOptions.R
+    m0: int = FitOptions.m0
+    noise: bool | None = FitOptions.noise
+    select_features: bool = FitOptions.select_features
+    resolution: Any = FitOptions.resolution
+    reg_covar: float | None = FitOptions.reg_covar
+    tol: float = FitOptions.tol
+    max_iter: int = FitOptions.max_iter
     random_state: Any = 0
     n_jobs: int | None = None
 
-    def _plan(self, **more: Any) -> Plan:
+    def _plan(self, **more: Any) -> FitOptions:
         shared = {name: getattr(self, name) for name in _SHARED}
         for name, value in shared.items():
             if value is not None or FIELDS[name].default is not None:
@@ -61,7 +61,7 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
             seed = check_random_state(seed).randint(2**31)
         own = ("n_components", "resolution", "reg_covar", "tol", "max_iter")
         given = shared | {name: getattr(self, name) for name in own} | more
-        return Plan(seed=int(seed), **{k: v for k, v in given.items() if v is not None})
+        return FitOptions(seed=int(seed), **{k: v for k, v in given.items() if v is not None})
 
     @property
     def _threads(self) -> int:

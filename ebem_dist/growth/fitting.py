@@ -9,19 +9,19 @@ import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.growth.grouping import group
+from ebem_dist.grouping.modes import group
+from ebem_dist.grouping.valleys import confirmed_valleys, modelled_valleys
 from ebem_dist.growth.loop import Growth, Stage, State
-from ebem_dist.growth.outcome import Outcome, Step, history
-from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.problem import Problem
+from ebem_dist.growth.result import FitResult, Step, history
 from ebem_dist.growth.selection import useful_columns
 from ebem_dist.growth.starts import STARTS
-from ebem_dist.growth.valleys import confirmed_valleys, modelled_valleys
 from ebem_dist.mixture.block import Frame
-from ebem_dist.mixture.data import Data, Points
+from ebem_dist.mixture.data import Data, MemoryData
 from ebem_dist.mixture.em import em, em_in_few_passes
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.mixture.summary import (
     Summary,
     collapse,
@@ -39,7 +39,7 @@ _FEW_FOR_FULL = 4
 """Under this many points per entry of a covariance, a full fit is no guide to the others."""
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     """Raw rows, wherever they are."""
 
     def summary(self, seed: int) -> Summary: ...
@@ -58,18 +58,18 @@ class Rows:
         return summarise(self._rows, self._weights, rate, [seed])
 
     def data(self, frame: Frame, total: float) -> Data:
-        return Points(self._rows, self._weights, frame, self._threads)
+        return MemoryData(self._rows, self._weights, frame, self._threads)
 
 
 def fit(
-    source: Source,
-    plan: Plan,
+    source: RowSource,
+    plan: FitOptions,
     *,
     threads: int = 1,
     observe: Callable[[Step], None] | None = None,
     summary: Summary | None = None,
     problem: Problem | None = None,
-) -> Outcome:
+) -> FitResult:
     """Fit a mixture. `observe` sees each accepted step.
 
     A `problem` made from more data lets several fits share their columns and resolution.
@@ -85,8 +85,8 @@ def fit(
 
 
 def _classical(
-    source: Source, summary: Summary, plan: Plan, starts: list[Mixture | None]
-) -> Outcome:
+    source: RowSource, summary: Summary, plan: FitOptions, starts: list[Mixture | None]
+) -> FitResult:
     """Plain EM on all the data from each start, given or drawn; the likeliest result."""
     problem, rng = Problem.of(summary, plan), np.random.default_rng(plan.seed)
     transform, family = problem.transform, problem.family
@@ -102,8 +102,8 @@ def _classical(
     found = max(fits, key=lambda one: one.log_likelihood)
     mixture = transform.restore(found.mixture)
     likelihood = found.log_likelihood - transform.log_volume
-    return Outcome(
-        Model(mixture, transform.frame.columns),
+    return FitResult(
+        Predictor(mixture, transform.frame.columns),
         [Step("start", likelihood, np.full(len(mixture), np.nan), mixture)],
         "the number of components was given",
         plan.covariance_type.replace("auto", "full"),
@@ -133,9 +133,9 @@ def _valleys(
 
 @dataclass
 class _Fitting:
-    source: Source
+    source: RowSource
     summary: Summary
-    plan: Plan
+    plan: FitOptions
     threads: int
     observe: Callable[[Step], None] | None
 
@@ -151,7 +151,7 @@ class _Fitting:
                 weights = weights / weights.mean()
             self.summary = Summary(len(rows), weights.sum(), summary.extremes, rows, weights)
 
-    def run(self, problem: Problem | None) -> Outcome:
+    def run(self, problem: Problem | None) -> FitResult:
         problem, gains = problem or Problem.of(self.summary, self.plan), np.empty(0)
         samples = self._samples()
         if self.plan.select_features:
@@ -172,8 +172,8 @@ class _Fitting:
         steps = history(state, problem.transform)
         mixture = steps[-1].mixture
         assert mixture is not None
-        return Outcome(
-            Model(mixture, problem.transform.frame.columns),
+        return FitResult(
+            Predictor(mixture, problem.transform.frame.columns),
             steps,
             reason,
             name,
@@ -206,7 +206,7 @@ class _Fitting:
         self, problem: Problem, rows: Array, weights: Array, completes: bool = False
     ) -> Stage:
         plan = self.plan
-        data = Points(rows, weights, problem.transform.frame, self.threads)
+        data = MemoryData(rows, weights, problem.transform.frame, self.threads)
         explores = self._is_cheap(len(rows))
         # The more rows, the fainter the gains that decide a move.
         share = 10 if plan.pixels else 0.2 if len(rows) > self._first else max(1, 1000 / data.total)
@@ -298,7 +298,7 @@ class _Fitting:
 
     def _shape_gain(self, column: Array, weights: Array) -> float:
         """What a mixture gains over one Gaussian on this column, if it finds one cluster."""
-        plan = Plan(max_components=8, noise=False, seed=self.plan.seed)
+        plan = FitOptions(max_components=8, noise=False, seed=self.plan.seed)
         alone = fit(Rows(column[:, None], weights), plan)
         gain = alone.log_likelihood - alone.history[0].log_likelihood
-        return gain if group(alone.model, alone.valleys).model.classes == 1 else 0.0
+        return gain if group(alone.predictor, alone.valleys).model.classes == 1 else 0.0

@@ -11,7 +11,7 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.growth import moves, starts
 from ebem_dist.growth.moves import Move
-from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.splits import SPLITS, by_likelihood
 from ebem_dist.growth.stopping import Cost, Rule
 from ebem_dist.growth.view import View
@@ -60,7 +60,7 @@ class Growth:
     stage: Stage
     family: Family
     rule: Rule
-    plan: Plan
+    plan: FitOptions
     cap: int
     noise_log_density: float | None
     """None where the noise component may not be switched on."""

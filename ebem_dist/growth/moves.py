@@ -9,7 +9,7 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.growth.view import View
 from ebem_dist.mixture.gaussians import Mixture, bhattacharyya
-from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.predictor import Predictor
 
 DISTANT = 3.0
 """Nats that a newborn component must gain per point over the others. Less is a tail, not a cluster."""
@@ -35,7 +35,7 @@ def _worst(view: View, share: float) -> tuple[Array, Array, Array]:
     """Rows, weights and log-densities of the worst-explained points, up to a share of all."""
     worst = view.worst[: np.searchsorted(np.cumsum(view.worst[:, -2]), share * view.total) + 1]
     rows = np.ascontiguousarray(worst[:, :-2])
-    return rows, worst[:, -2], Model.of(view.mixture).log_densities(rows)
+    return rows, worst[:, -2], Predictor.of(view.mixture).log_densities(rows)
 
 
 def birth(view: View, strict: bool) -> Iterator[Move]:
@@ -85,7 +85,7 @@ def _newborn(
         if not rows.shape[1] + 1 < mass < view.total / 2:
             return None
         newborn = view.family.gaussians(rows, masses[None])
-        own = Model.of(newborn).log_densities(rows) + math.log(mass / view.total)
+        own = Predictor.of(newborn).log_densities(rows) + math.log(mass / view.total)
         lift = np.logaddexp(0, own - background)
         masses = weights * np.exp(own - background - lift)
         if masses @ (own - nearest) < (DISTANT if step else DISTANT / 2) * mass:
@@ -112,7 +112,7 @@ def addition(view: View, ratio: float, least: int, retries: int) -> Iterator[Mov
     Those often ring the whole cloud, so a retry takes them from one end of one component.
     """
     rows, weights = view.pooled()
-    densities = Model.of(view.mixture).log_densities(rows)
+    densities = Predictor.of(view.mixture).log_densities(rows)
     weights = weights * (densities < densities.max(initial=-np.inf) - math.log(ratio))
     if not least <= weights.sum() * view.total < view.total:
         return

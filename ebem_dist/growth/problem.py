@@ -6,7 +6,7 @@ import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import UsageError
-from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.stopping import Gaussianity, Given, Length, Rule
 from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.family import COVARIANCES, Family
@@ -28,7 +28,7 @@ class Problem:
     profile: Profile
 
     @classmethod
-    def of(cls, summary: Summary, plan: Plan, columns: Array | None = None) -> "Problem":
+    def of(cls, summary: Summary, plan: FitOptions, columns: Array | None = None) -> "Problem":
         """`columns` restricts the fit to some columns."""
         profile = Profile.of(summary)
         covariance = COVARIANCES.get(plan.covariance_type, COVARIANCES["full"])
@@ -75,7 +75,7 @@ class Problem:
         return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def _resolution(profile: Profile, plan: Plan) -> Array:
+def _resolution(profile: Profile, plan: FitOptions) -> Array:
     if plan.resolution is not None:
         given = np.asarray(plan.resolution, np.float64).ravel()
         if len(given) not in (1, len(profile.scale)):
@@ -92,7 +92,7 @@ def _resolution(profile: Profile, plan: Plan) -> Array:
     return np.maximum(profile.lattice(least_levels=12, whole=False) / 2, PIXEL_RESOLUTION * span)
 
 
-def _rule(plan: Plan, transform: Transform) -> Rule:
+def _rule(plan: FitOptions, transform: Transform) -> Rule:
     if plan.n_components is not None:
         return Given(plan.n_components)
     if plan.stop == "ratio":

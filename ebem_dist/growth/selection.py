@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.mixture.data import Points
+from ebem_dist.mixture.data import MemoryData
 from ebem_dist.mixture.em import em
 from ebem_dist.mixture.family import COVARIANCES, Family
 from ebem_dist.mixture.gaussians import Mixture
@@ -25,7 +25,7 @@ def useful_columns(
 ) -> tuple[Array, Array]:
     """The columns to keep, and each column's net gain in nats per point.
 
-    A column's allowance is what a mixture gains on it alone without finding a valley: shape,
+    A column's resource_limits is what a mixture gains on it alone without finding a valley: shape,
     not clusters. Columns go a few at a time, since two may each look useless beside the other.
     """
     whole = Family(COVARIANCES["full"], family.blur, family.floor).gaussians(rows, weights[None])
@@ -36,7 +36,7 @@ def useful_columns(
         if not len(columns):
             return 0.0
         part = Family(family.covariance, family.blur[columns], family.floor[columns])
-        fit = em(Points(rows[:, columns], weights), mixture.marginal(columns), part, 1e-4, 10)
+        fit = em(MemoryData(rows[:, columns], weights), mixture.marginal(columns), part, 1e-4, 10)
         single = whole.marginal(columns)
         if family.covariance.diagonal:
             single = part.gaussians(rows[:, columns], weights[None])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
-from ebem_dist.mixture.data import Points
+from ebem_dist.mixture.data import MemoryData
 from ebem_dist.mixture.em import Fit, em
 from ebem_dist.mixture.family import Family
 from ebem_dist.mixture.gaussians import Mixture
@@ -65,7 +65,7 @@ def by_likelihood(
     n, d = sample.shape
     if n < 4:
         return _untested(parent, sample, family)
-    data = Points(sample)
+    data = MemoryData(sample)
     whole = family.gaussians(sample, np.ones((1, n)))
     least = 2 if family.covariance.diagonal or family.covariance.tied else d + 1.5
     least = max(

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.mixture.data import Points
+from ebem_dist.mixture.data import MemoryData
 from ebem_dist.mixture.em import em
 from ebem_dist.mixture.family import Covariance, Family
 from ebem_dist.mixture.gaussians import Mixture
@@ -31,7 +31,7 @@ def compact(
         np.full(count, 1 / count), rows[seeds], np.tile(np.diag(variance), (count, 1, 1))
     )
     round_ones = Family(Covariance(True, True, True), family.blur, family.floor)
-    return em(Points(rows, weights), start, round_ones, 1e-3, 6, leap=False).mixture
+    return em(MemoryData(rows, weights), start, round_ones, 1e-3, 6, leap=False).mixture
 
 
 def at_random(

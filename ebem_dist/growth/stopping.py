@@ -11,7 +11,7 @@ from ebem_dist.arrays import Array
 from ebem_dist.growth.view import View
 from ebem_dist.mixture.family import Family
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.predictor import Predictor
 
 Cost = tuple[float, float]
 """Compared in order: how far a mixture is from admissible, then its length per point."""
@@ -221,5 +221,5 @@ def _strays(view: View) -> Array:
     """
     mixture, worst = view.mixture, view.worst
     far = worst[worst[:, -1] < mixture.factors.offsets[:-1].min() - _FAR - mixture.dimension]
-    owners = Model.of(mixture.with_noise(0.0, 0.0)).predict(far[:, :-2]).labels
+    owners = Predictor.of(mixture.with_noise(0.0, 0.0)).predict(far[:, :-2]).labels
     return np.bincount(owners, far[:, -2], len(mixture)) / view.total

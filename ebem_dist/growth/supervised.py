@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from ebem_dist.arrays import Array
+from ebem_dist.grouping.valleys import modelled_valleys
 from ebem_dist.growth.fitting import Rows, fit
-from ebem_dist.growth.outcome import Outcome, Step
-from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.problem import Problem
-from ebem_dist.growth.valleys import modelled_valleys
+from ebem_dist.growth.result import FitResult, Step
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.predictor import Predictor
 
 _PIXEL_THRESHOLD = 0.02
 """A class's components are never seen, and its tails decide its borders: so fit it closely."""
 
 
 def fit_classes(
-    classes: list[tuple[Array, Array]], plan: Plan, threads: int = 1
-) -> tuple[Outcome, Array]:
+    classes: list[tuple[Array, Array]], plan: FitOptions, threads: int = 1
+) -> tuple[FitResult, Array]:
     """Fit each class's finite (rows, weights): the joint outcome, and each component's class."""
     plan = replace(plan, noise=False, select_features=False)
     if plan.pixels and plan.stop == "gap" and plan.threshold is None:
@@ -33,16 +33,16 @@ def fit_classes(
         fit(Rows(*one, threads), plan, threads=threads, problem=_for_class(problem, len(one[0])))
         for one in classes
     ]
-    parts = [outcome.model.mixture for outcome in outcomes]
+    parts = [outcome.predictor.mixture for outcome in outcomes]
     mixture = Mixture(
         np.concatenate([part.weights * prior for part, prior in zip(parts, priors, strict=True)]),
         np.concatenate([part.means for part in parts]),
         np.concatenate([part.covariances for part in parts]),
     )
-    model = Model(mixture, problem.transform.frame.columns)
+    model = Predictor(mixture, problem.transform.frame.columns)
     likelihood = float(priors @ ([o.log_likelihood for o in outcomes] + np.log(priors)))
     gaps = np.concatenate([outcome.history[-1].gaps for outcome in outcomes])
-    outcome = Outcome(
+    outcome = FitResult(
         model,
         [Step("classes", likelihood, gaps, mixture)],
         "each class was fitted by itself",

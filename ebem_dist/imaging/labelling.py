@@ -11,7 +11,7 @@ from ebem_dist.arrays import Array
 from ebem_dist.imaging import colours
 from ebem_dist.imaging.features import Features
 from ebem_dist.mixture.block import readable
-from ebem_dist.mixture.model import Model
+from ebem_dist.mixture.predictor import Predictor
 
 _AT_ONCE = 1 << 17
 
@@ -38,11 +38,11 @@ class Finish:
 @dataclass(frozen=True, eq=False)
 class Labeller:
     features: Features
-    model: Model
+    model: Predictor
     numbers: Array
     """The label of each class, then that of the noise if there is any."""
     finish: Finish
-    surprise: float | None = None
+    outlier_log_density: float | None = None
     """The log-density under which a pixel is badly explained. With it, results are tabled."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class Labeller:
     def _codes(self, rows: Array) -> Array:
         """Twice each row's label, plus one if it is badly explained."""
         tabled = self.features.key_bits and rows.dtype == self.features.dtype
-        if self.surprise is None or not tabled:
+        if self.outlier_log_density is None or not tabled:
             return self._compute(rows)
         codes = np.empty(len(rows), self._table.dtype)
         for start in range(0, len(rows), _AT_ONCE * 2):
@@ -100,10 +100,10 @@ class Labeller:
         for start in range(0, len(rows), _AT_ONCE):
             part = slice(start, start + _AT_ONCE)
             features = self.features.convert(rows[part])
-            found = self.model.predict(features, densities=self.surprise is not None)
+            found = self.model.predict(features, densities=self.outlier_log_density is not None)
             codes[part] = self._meanings.take(found.labels)
-            if self.surprise is not None:
-                codes[part] += found.log_densities < self.surprise
+            if self.outlier_log_density is not None:
+                codes[part] += found.log_densities < self.outlier_log_density
         return codes
 
     def _confidence(self, rows: Array) -> Array:

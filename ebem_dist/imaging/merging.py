@@ -6,7 +6,7 @@ import numpy as np
 
 from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
-from ebem_dist.imaging.cues import KINDS, Cues
+from ebem_dist.imaging.descriptors import KINDS, Cues
 
 BOUNDARY = np.array([0.15, 0.28, 0.15, 0.45, 0.1, 0.22, 0.6])
 """The weights of `Cues.contrasts`."""

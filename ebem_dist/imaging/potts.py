@@ -11,7 +11,7 @@ import numpy as np
 from ebem_dist.accelerate import inner, kernel
 from ebem_dist.arrays import Array
 from ebem_dist.mixture.kernels import posteriors
-from ebem_dist.mixture.lanes import LANES, exp, fill, if_greater, load, maximum, store
+from ebem_dist.simd import LANES, exp, fill, if_greater, load, maximum, store
 
 DOUBT = 0.02
 """Added to every posterior, which bounds how long one pixel can hold out against its neighbours."""

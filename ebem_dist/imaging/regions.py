@@ -5,13 +5,13 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
 from ebem_dist.growth.fitting import Rows, fit
-from ebem_dist.growth.outcome import Outcome
-from ebem_dist.growth.plan import Plan
-from ebem_dist.imaging.cues import RESOLUTION, Cues
+from ebem_dist.growth.options import FitOptions
+from ebem_dist.growth.result import FitResult
+from ebem_dist.imaging.descriptors import RESOLUTION, Cues
 from ebem_dist.imaging.grids import enlarge
 from ebem_dist.imaging.merging import Graph, merge
+from ebem_dist.imaging.small_regions import connected, drop_small
 from ebem_dist.imaging.smoothing import smooth
-from ebem_dist.imaging.specks import connected, drop_small
 
 DISTINCT = 4.8
 """How distinct two neighbours must be to stay apart, at coarseness 1."""
@@ -21,7 +21,7 @@ _MOST = np.iinfo(np.uint16).max
 
 def regions(
     rgb: Array, valid: Array | None, coarseness: float = 1.0, seed: int = 0
-) -> tuple[Array, Outcome]:
+) -> tuple[Array, FitResult]:
     """Region numbers from 1, largest first, for (h, w, 3) sRGB values from 0 to 1, and the fit.
 
     Pixels that are invalid or not finite get 0. A larger `coarseness` only merges further.
@@ -42,9 +42,9 @@ def regions(
     return enlarge(numbers[parts], cues.rgb, rgb, valid), outcome
 
 
-def pieces(cues: Cues, seed: int) -> tuple[Array, Outcome]:
+def pieces(cues: Cues, seed: int) -> tuple[Array, FitResult]:
     """The connected parts of the smoothed components, numbered from 1."""
-    plan = Plan(
+    plan = FitOptions(
         pixels=True,
         stop="gap",
         # Too many components do no harm, since their pieces are merged.
@@ -57,5 +57,5 @@ def pieces(cues: Cues, seed: int) -> tuple[Array, Outcome]:
     )
     rows = Rows(cues.features[cues.valid])
     outcome = fit(rows, plan, summary=rows.summary(seed, _SAMPLE))
-    labels = smooth(cues.features, cues.valid, outcome.model, 0.3)
+    labels = smooth(cues.features, cues.valid, outcome.predictor, 0.3)
     return connected(drop_small(labels, 4)), outcome

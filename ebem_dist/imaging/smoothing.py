@@ -13,9 +13,9 @@ import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.imaging import potts
-from ebem_dist.imaging.specks import drop_small, speck_reach
-from ebem_dist.mixture.lanes import LANES
-from ebem_dist.mixture.model import Model
+from ebem_dist.imaging.small_regions import drop_small, speck_reach
+from ebem_dist.mixture.predictor import Predictor
+from ebem_dist.simd import LANES
 
 __all__ = ["drop_small", "halo", "smooth"]
 
@@ -46,7 +46,7 @@ def halo(ndim: int, strength: float, least: int) -> int:
     return sum(strides(ndim, strength)) + speck_reach(least, ndim)
 
 
-def smooth(features: Array, valid: Array | None, model: Model, strength: float = 1.0) -> Array:
+def smooth(features: Array, valid: Array | None, model: Predictor, strength: float = 1.0) -> Array:
     """The class, from 1, of each pixel of (*spatial, d) features; 0 if invalid or not finite."""
     shape = features.shape[:-1]
     labels = np.empty(shape, np.uint8 if model.classes < 256 else np.uint16)
@@ -70,7 +70,7 @@ def _blocks(shape: tuple[int, ...], side: int, overlap: int) -> Iterator[tuple[B
         yield tuple(zip(*parts, strict=True))
 
 
-def contrast_scale(model: Model) -> Array:
+def contrast_scale(model: Predictor) -> Array:
     """Per feature, the unit in which the difference between two pixels is measured."""
     mixture = model.reduced
     variances = mixture.weights @ np.einsum("kii->ki", mixture.covariances) / mixture.weights.sum()
@@ -81,7 +81,7 @@ def contrast_scale(model: Model) -> Array:
 class _Field:
     """A model in the form that `potts.sweep` takes."""
 
-    def __init__(self, model: Model, ndim: int, strength: float) -> None:
+    def __init__(self, model: Predictor, ndim: int, strength: float) -> None:
         frame, (whiteners, shifts, offsets, diagonal) = model.standard
         self.strides = strides(ndim, strength) or (0,)
         self._columns, self._centre, self._scale = (

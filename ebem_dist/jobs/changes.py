@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
+from ebem_dist.fs import look_up
 from ebem_dist.jobs.settings import Settings
-from ebem_dist.sources.entry import Entry
-from ebem_dist.sources.files import look_up
+from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.images import erase_packed
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Generation

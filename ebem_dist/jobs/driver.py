@@ -8,19 +8,19 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from ebem_dist.engine.progress import Progress, log
+from ebem_dist.engine.monitor.progress import Progress, log
 from ebem_dist.engine.shards import Piece, Unreadable, batched
 from ebem_dist.engine.tasks import Crash, Engine
 from ebem_dist.errors import EbemError, InputError
 from ebem_dist.jobs.changes import Changes, compare, prepare
-from ebem_dist.jobs.fitted import Fitted
 from ebem_dist.jobs.generations import Course
 from ebem_dist.jobs.ledger import Ledger
-from ebem_dist.jobs.legend import Legend, legend_of, renumbered
-from ebem_dist.jobs.run_record import Outcome, RunRecord
+from ebem_dist.jobs.run_record import RunRecord, RunSummary
 from ebem_dist.jobs.settings import IMAGES
 from ebem_dist.jobs.work import CRASHED, Checkpoint, Work, failure, open_all
-from ebem_dist.sources.entry import Entry
+from ebem_dist.model.legend import Legend, legend_of, renumbered
+from ebem_dist.model.record import FittedModel
+from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.folder import METADATA, Folder, StoreError
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Generation, Root
@@ -112,7 +112,7 @@ class Driver:
             generation.manifest.compact()
         self._replace(generation)
 
-    def _open(self, fitted: Fitted | None) -> None:
+    def _open(self, fitted: FittedModel | None) -> None:
         todo, engine = self._changes.todo, self._engine
         step = max(1, min(512, len(todo) // (2 * engine.slots)))
         batches = (todo[start : start + step] for start in range(0, len(todo), step))
@@ -137,14 +137,14 @@ class Driver:
             self._ledger.close(failure(name, cause))
 
     def _settle(
-        self, generation: Generation, fitted: Fitted | None
-    ) -> tuple[Fitted | None, Legend | None]:
+        self, generation: Generation, fitted: FittedModel | None
+    ) -> tuple[FittedModel | None, Legend | None]:
         """The generation's model and legend, made and stored first if need be."""
         course, earlier = self._course, generation.labels
         if not generation.is_ready and fitted is None:
             fitted = self._fit(generation)
             if fitted and course.previous and (old := course.previous.model()):
-                fitted = renumbered(fitted, Fitted.from_bundle(old), course.previous.labels)
+                fitted = renumbered(fitted, FittedModel.from_bundle(old), course.previous.labels)
                 same = course.previous.settings["labelling"].get("group") == list(
                     course.settings.group
                 )
@@ -157,7 +157,7 @@ class Driver:
             self._root.publish(generation)
         return fitted, legend
 
-    def _fit(self, generation: Generation) -> Fitted | None:
+    def _fit(self, generation: Generation) -> FittedModel | None:
         while self._inputs:
             marks = "".join(self._ledger.mark(name) for name in self._inputs)
             key = hashlib.sha256(
@@ -238,5 +238,7 @@ class Driver:
             "too_young": len(changes.young),
             "gone": len(changes.gone),
         }
-        outcome = Outcome(counts, ledger.causes("failed", "empty"), self._work.notes, changes.alarm)
+        outcome = RunSummary(
+            counts, ledger.causes("failed", "empty"), self._work.notes, changes.alarm
+        )
         return self._record.write(self._root, error, outcome, self._progress.seconds)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ebem_dist.errors import UsageError
-from ebem_dist.jobs.fitted import Fitted
-from ebem_dist.jobs.models import load_model
 from ebem_dist.jobs.settings import FIELDS, LABELLING, MODEL, Settings, flag
+from ebem_dist.model.record import FittedModel
 from ebem_dist.store.folder import Folder
+from ebem_dist.store.models import load_model
 from ebem_dist.store.root import Generation, Root
 
 
@@ -20,14 +20,14 @@ class Course:
     resumed: Generation | None
     previous: Generation | None
     """The current generation, if another is to take its place."""
-    given: Fitted | None
+    given: FittedModel | None
     refits: bool
 
-    def model(self) -> Fitted | None:
+    def model(self) -> FittedModel | None:
         """The model to apply, if there is one already."""
         for generation in (self.resumed, None if self.refits else self.previous):
             if generation and generation.is_ready and (bundle := generation.model()):
-                return Fitted.from_bundle(bundle)
+                return FittedModel.from_bundle(bundle)
         return self.given
 
 

@@ -93,7 +93,7 @@ def _read(path: Location) -> dict[str, Any]:
 
 def _kind(inputs: Sequence[str], output: str, settings: Settings) -> str:
     """Images or points: by the settings if they are for one kind, else by what there is."""
-    from ebem_dist.sources.listing import IMAGE_SUFFIXES, POINT_SUFFIXES, find
+    from ebem_dist.sources.listing.search import IMAGE_SUFFIXES, POINT_SUFFIXES, find
     from ebem_dist.store.folder import Folder
 
     if implied := {FIELDS[name].metadata["only"] for name in settings.chosen()} - {None}:

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ebem_dist.fs import redact
 from ebem_dist.jobs.work import EMPTY, add_up, failure
-from ebem_dist.sources.entry import Entry
-from ebem_dist.sources.files import redact
+from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.manifest import Manifest
 from ebem_dist.store.records import Record
 

@@ -7,22 +7,22 @@ from typing import Any
 
 from distributed import Client
 
-from ebem_dist.engine.cluster import start
-from ebem_dist.engine.config import configure
+from ebem_dist.engine.clusters.config import configure
+from ebem_dist.engine.clusters.start import start
 from ebem_dist.engine.decoders import quiet_decoders
-from ebem_dist.engine.progress import Progress
+from ebem_dist.engine.monitor.progress import Progress
 from ebem_dist.engine.resources import Resources, memory_size
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError, UsageError
+from ebem_dist.fs import redact
 from ebem_dist.jobs.driver import Driver
 from ebem_dist.jobs.generations import Course, choose
 from ebem_dist.jobs.job import Job
-from ebem_dist.jobs.legend import check_groups
-from ebem_dist.jobs.run_record import Outcome, RunRecord
+from ebem_dist.jobs.run_record import RunRecord, RunSummary
 from ebem_dist.jobs.settings import IMAGES, Settings
 from ebem_dist.jobs.work import Work
-from ebem_dist.sources.entry import Entry
-from ebem_dist.sources.files import redact
+from ebem_dist.model.legend import check_groups
+from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.folder import Folder, StoreError
 from ebem_dist.store.root import Root
 
@@ -37,9 +37,9 @@ def prepare_work(job: Job, root: Root | None) -> tuple[Course, Work[Any], list[E
     if not job.labels and (settings.per_image or settings.regions):
         raise UsageError("ebem fit makes one model for all inputs. Use ebem segment for this.")
     if job.kind == IMAGES:
-        from ebem_dist.jobs.images import Images as Kind
+        from ebem_dist.jobs.images.collection import Images as Kind
     else:
-        from ebem_dist.jobs.points import Points as Kind  # type: ignore[assignment]
+        from ebem_dist.jobs.points.collection import Points as Kind  # type: ignore[assignment]
     work = Kind(settings, Folder.at(job.output))
     entries = work.entries(job.inputs)
     if not entries:
@@ -70,7 +70,7 @@ def run(
     except InputError as error:
         if before is not None:  # Or a store whose inputs are out of reach would look up to date.
             with suppress(StoreError):
-                record.write(before, str(error), Outcome(), {})
+                record.write(before, str(error), RunSummary(), {})
         raise
     with Root.writing(folder, job.kind) as root:
         course = choose(root, job.settings, job.kind, job.labels)

@@ -10,8 +10,8 @@ from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
+from ebem_dist.fs import redact
 from ebem_dist.jobs.job import Job
-from ebem_dist.sources.files import redact
 from ebem_dist.store.root import Root
 
 _PACKAGES = ("ebem-dist", "dask", "numba", "numpy", "zarr")
@@ -31,7 +31,7 @@ _COUNTS = (
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunSummary:
     counts: dict[str, int] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
@@ -51,7 +51,7 @@ class RunRecord:
         }
 
     def write(
-        self, root: Root, error: str | None, outcome: Outcome, seconds: dict[str, float]
+        self, root: Root, error: str | None, outcome: RunSummary, seconds: dict[str, float]
     ) -> dict[str, Any]:
         settings = self.job.settings.chosen()
         record = self.provenance() | {

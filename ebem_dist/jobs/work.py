@@ -11,16 +11,16 @@ from ebem_dist.arrays import Array
 from ebem_dist.engine.shards import Piece, Shards
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import EbemError, InputError
+from ebem_dist.fs import look_up, redact
 from ebem_dist.growth.fitting import fit
-from ebem_dist.growth.outcome import Step
-from ebem_dist.growth.plan import Plan
+from ebem_dist.growth.options import FitOptions
+from ebem_dist.growth.result import Step
 from ebem_dist.imaging.features import Features
-from ebem_dist.jobs.fitted import Fitted
-from ebem_dist.jobs.legend import Legend
 from ebem_dist.jobs.settings import Settings
-from ebem_dist.sources.entry import Entry
-from ebem_dist.sources.files import look_up, redact
-from ebem_dist.sources.listing import unchanged
+from ebem_dist.model.legend import Legend
+from ebem_dist.model.record import FittedModel
+from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.search import unchanged
 from ebem_dist.store.folder import Folder
 from ebem_dist.store.records import Bundle, Record, Status
 from ebem_dist.store.root import read_bundle, write_bundle
@@ -57,7 +57,7 @@ class Work(ABC, Generic[Input]):
 
     @abstractmethod
     def admit(
-        self, engine: Engine | None, inputs: dict[str, Input], fitted: Fitted | None
+        self, engine: Engine | None, inputs: dict[str, Input], fitted: FittedModel | None
     ) -> dict[str, str]:
         """Settle the common format, and give the cause for each input that does not have it."""
 
@@ -65,7 +65,7 @@ class Work(ABC, Generic[Input]):
     def pieces(self, one: Input) -> Sequence[Piece]: ...
 
     @abstractmethod
-    def fit(self, engine: Engine, inputs: list[Input], memo: "Checkpoint") -> Fitted | None:
+    def fit(self, engine: Engine, inputs: list[Input], memo: "Checkpoint") -> FittedModel | None:
         """None if each input gets a model of its own."""
 
     @abstractmethod
@@ -73,7 +73,7 @@ class Work(ABC, Generic[Input]):
 
     @abstractmethod
     def writer(
-        self, generation: Folder, fitted: Fitted | None, legend: Legend | None
+        self, generation: Folder, fitted: FittedModel | None, legend: Legend | None
     ) -> Callable[[Sequence[Any]], list[Record]]:
         """A function for the workers: it labels pieces, and gives a record for each."""
 
@@ -126,8 +126,8 @@ def add_up(parts: Sequence[Record]) -> Record:
 
 
 def fit_shards(
-    source: Shards, plan: Plan, names: Sequence[str], features: Features | None
-) -> Fitted:
+    source: Shards, plan: FitOptions, names: Sequence[str], features: Features | None
+) -> FittedModel:
     """Fit, and show each step as it is taken."""
     progress = source.engine.progress
 
@@ -139,7 +139,7 @@ def fit_shards(
     with progress.stage("Fitting"):
         summary = source.summary(plan.seed)
         outcome = fit(source, plan, threads=source.engine.threads, observe=observe, summary=summary)
-        return Fitted.of(outcome, names, features, summary)
+        return FittedModel.of(outcome, names, features, summary)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ebem_dist.arrays import Array
 from ebem_dist.mixture import kernels
 from ebem_dist.mixture.family import Family, Statistics
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.mixture.lanes import LANES
+from ebem_dist.simd import LANES
 
 WORST = 1024
 """How many of the worst-explained points a pass keeps."""

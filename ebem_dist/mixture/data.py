@@ -57,7 +57,7 @@ def spans(rows: Array) -> list[slice]:
     return [slice(start, start + size) for start in range(0, max(len(rows), 1), size)]
 
 
-class Points(Data):
+class MemoryData(Data):
     def __init__(
         self,
         rows: Array,

@@ -12,7 +12,7 @@ import numpy as np
 
 from ebem_dist.accelerate import inner, kernel
 from ebem_dist.arrays import Array
-from ebem_dist.mixture.lanes import (
+from ebem_dist.simd import (
     LANES,
     SLOT,
     accumulate,

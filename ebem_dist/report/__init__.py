@@ -1,3 +1,1 @@
-"""Pictures, pages and exports of a stored result."""
-
-FORMATS = ("png", "tiff", "overlay", "mean", "csv", "parquet")
+"""Summaries and pages about a stored result."""

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from ebem_dist.display.previews import preview
 from ebem_dist.errors import EbemError
-from ebem_dist.report.destination import Destination, taken
+from ebem_dist.exports.destination import Destination, taken
 from ebem_dist.report.gallery import panels
 from ebem_dist.report.page import check_free, write_report
 from ebem_dist.result import Store, open_store

@@ -14,12 +14,12 @@ from ebem_dist.display.embedding import figure_url, labels_url, photograph_url
 from ebem_dist.display.plots import plot_model, steps_by_size
 from ebem_dist.display.previews import SIDE, Preview, View, preview
 from ebem_dist.imaging.labelling import Finish, Labeller
-from ebem_dist.jobs.fitted import Fitted
-from ebem_dist.jobs.legend import legend_of
-from ebem_dist.mixture.model import Model
-from ebem_dist.report.summary import damaged, is_regions, regions_in
-from ebem_dist.result import Store
-from ebem_dist.sources.header import size_text
+from ebem_dist.mixture.predictor import Predictor
+from ebem_dist.model.legend import legend_of
+from ebem_dist.model.record import FittedModel
+from ebem_dist.report.summary import is_regions, regions_in
+from ebem_dist.result import Store, damaged
+from ebem_dist.sources.images.header import size_text
 from ebem_dist.store.records import Label, Record
 
 Item = TypeVar("Item")
@@ -100,13 +100,13 @@ def _panels(
     }
 
 
-def earlier_models(fitted: Fitted) -> dict[int, Fitted]:
+def earlier_models(fitted: FittedModel) -> dict[int, FittedModel]:
     """The model at up to _SIZES values of K, the final one among them."""
-    outcome, final = fitted.outcome, len(fitted.numbers)
+    outcome, final = fitted.fit, len(fitted.numbers)
     models = {
         k: replace(
             fitted,
-            outcome=replace(outcome, model=Model(step.mixture, outcome.model.columns)),
+            outcome=replace(outcome, predictor=Predictor(step.mixture, outcome.predictor.columns)),
             numbers=np.arange(1, k + 1),
         )
         for k, step in steps_by_size(fitted).items()
@@ -117,7 +117,7 @@ def earlier_models(fitted: Fitted) -> dict[int, Fitted]:
     return dict(sorted([*spaced(list(models.items()), _SIZES - 1), (final, fitted)]))
 
 
-def image_at(fitted: Fitted, seen: Preview) -> str:
+def image_at(fitted: FittedModel, seen: Preview) -> str:
     """The first view that has its original, as this model labels it."""
     view, header, features = seen.seen[0], seen.header, fitted.features
     assert features and header and view.values is not None
@@ -128,11 +128,11 @@ def image_at(fitted: Fitted, seen: Preview) -> str:
     return labels_url(labels, pictures.palette(legend.labels, mean=True), _SMALL_SIDE)
 
 
-def cloud_at(fitted: Fitted) -> str:
+def cloud_at(fitted: FittedModel) -> str:
     return figure_url(partial(_bare_cloud, fitted), (2.8, 2.3))
 
 
-def _bare_cloud(fitted: Fitted, ax: Axes) -> None:
+def _bare_cloud(fitted: FittedModel, ax: Axes) -> None:
     plot_model(fitted, ax=ax).set_axis_off()
     for text in list(ax.texts):
         text.remove()

@@ -14,10 +14,10 @@ from ebem_dist.display.plots import plot_sizes
 from ebem_dist.display.previews import Preview
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.errors import InputError
-from ebem_dist.jobs.fitted import Fitted
+from ebem_dist.exports.destination import drafting, local_path, taken
 from ebem_dist.jobs.settings import flag
+from ebem_dist.model.record import FittedModel
 from ebem_dist.report import gallery
-from ebem_dist.report.destination import drafting, local_path, taken
 from ebem_dist.report.summary import describe, failures_of
 from ebem_dist.result import Store, open_store
 
@@ -79,7 +79,7 @@ def _shared(
     return {
         "table": legend_table(labels, shares, fitted, store.groups),
         "figures": model_figures(fitted, labels=labels),
-        "reason": fitted.outcome.reason,
+        "reason": fitted.fit.reason,
         "example": name if series else None,
         "series": series or {k: gallery.cloud_at(one) for k, one in models.items()},
     }
@@ -100,7 +100,7 @@ def _separate(
     return blank | {
         "sizes": figure_url(partial(plot_sizes, facts["per_image_k"], "components, K"), _WIDE),
         "figures": model_figures(fitted, _features(fitted, shown[name]), store.legend(name)),
-        "reason": fitted.outcome.reason,
+        "reason": fitted.fit.reason,
         "example": name,
     }
 
@@ -115,7 +115,7 @@ def _variety(store: Store, name: str) -> float:
     return float(sum((count / max(sum(counts), 1)) ** 0.5 for count in counts))
 
 
-def _features(fitted: Fitted, seen: Preview) -> Array | None:
+def _features(fitted: FittedModel, seen: Preview) -> Array | None:
     features, header = fitted.features, seen.header
     if features is None or header is None or not seen.seen:
         return None

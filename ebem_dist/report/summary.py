@@ -59,13 +59,13 @@ def regions_in(record: Record) -> int:
 
 def _weights(store: Store) -> dict[int, float]:
     """The labels' weights in the model, which stand for their shares while nothing is labelled."""
-    from ebem_dist.jobs.legend import legend_of
+    from ebem_dist.model.legend import legend_of
 
     if not store.legend():
         return {}
     fitted = store.fitted()
     weights = [float(one.weights[0]) for one in legend_of(fitted, store.groups).pooled]
-    weights.append(fitted.outcome.model.mixture.noise)
+    weights.append(fitted.mixture.noise)
     return {label.number: weight for label, weight in zip(store.legend(), weights, strict=False)}
 
 
@@ -153,10 +153,3 @@ def failures_of(facts: dict[str, Any]) -> dict[str, str]:
     """A fit keeps no manifest, so its failures are in the record of its run."""
     run = facts["last_run"]
     return dict(facts["failures"] or (run["failures"] if run and run["command"] == "fit" else {}))
-
-
-def damaged(store: Store, error: Exception) -> str:
-    return (
-        f"its labels in {store.root.folder} cannot be read ({error}); "
-        "restore the store from a copy, or run the job into a new one"
-    )

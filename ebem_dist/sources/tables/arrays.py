@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.sources.files import open_binary
+from ebem_dist.fs import open_binary
 from ebem_dist.sources.tables.records import (
     NUMBERS,
     TEXT,

@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.sources.files import open_binary
+from ebem_dist.fs import open_binary
 from ebem_dist.sources.tables.spelling import is_number, is_value
 
 SPACE = " "

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ebem_dist import fs
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.sources import files
-from ebem_dist.sources.entry import Entry
+from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.tables import arrays, parquet, text
 from ebem_dist.sources.tables.records import Column, Table, TextOptions, check_shape, shard_length
 from ebem_dist.sources.tables.staging import Staged, stem_for
@@ -18,7 +18,7 @@ _FEWEST_COUNTED = 4
 
 def open_any(entry: Entry, scratch: str, options: TextOptions) -> Table:
     name, path = entry.name.lower(), entry.paths[0]
-    node = files.look_up(path)
+    node = fs.look_up(path)
     if name.endswith(".zarr") or (node is not None and node.is_folder):
         array = arrays.open_zarr(path)
         table = _in_pieces(

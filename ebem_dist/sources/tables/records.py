@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError, UsageError
-from ebem_dist.sources.entry import Entry
+from ebem_dist.sources.listing.entry import Entry
 
 MAX_FEATURES = 1024
 MAX_COLUMNS = 4096

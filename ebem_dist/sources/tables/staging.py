@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.sources.entry import Entry
-from ebem_dist.sources.files import absolute, redact
+from ebem_dist.fs import absolute, redact
+from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.tables.parquet import ParquetSource
 from ebem_dist.sources.tables.records import spans
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.sources.entry import Entry
+from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.tables.cells import Tally
 from ebem_dist.sources.tables.layout import Layout, find_layout, find_separator, misfit
 from ebem_dist.sources.tables.lines import join_quoted, open_text, parse, read_lines

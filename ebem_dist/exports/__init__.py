@@ -1,0 +1,3 @@
+"""A store's results as ordinary files."""
+
+FORMATS = ("png", "tiff", "overlay", "mean", "csv", "parquet")

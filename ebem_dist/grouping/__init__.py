@@ -1,0 +1,1 @@
+"""From components to classes, for points and pixels alike."""

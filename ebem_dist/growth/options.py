@@ -1,0 +1,41 @@
+"""Everything that decides how a mixture is fitted."""
+
+from dataclasses import dataclass
+
+from ebem_dist.arrays import Array
+from ebem_dist.mixture.gaussians import Mixture
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """`EBEM` documents each field. The defaults suit point sets."""
+
+    n_components: int | None = None
+    max_components: int = 256
+    covariance_type: str = "auto"
+    stop: str = "mdl"
+    threshold: float | None = None
+    penalty: float = 0.5
+    min_gain: float = 0.005
+    entropy: str = "knn"
+    split: str = "likelihood"
+    growth: str = "split"
+    R: float = 5.0
+    m0: int = 10
+    noise: bool | None = None
+    select_features: bool = False
+    resolution: float | Array | None = None
+    reg_covar: float | None = None
+    tol: float = 1e-4
+    max_iter: int = 200
+    init: str = "ebem"
+    n_init: int = 1
+    seed: int = 0
+    start: Mixture | None = None
+    """Begin from this mixture, in the data's own units, and not from one Gaussian."""
+    drawn: int = 1024
+    """The fewest rows to draw for each component, from which its gap is read."""
+    grouped: bool = True
+    """Whether components may be grouped later, so that their valleys are worth confirming."""
+    pixels: bool = False
+    """The rows are an image's: see them at its resolution, and number them dark to light."""

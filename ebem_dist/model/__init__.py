@@ -1,0 +1,1 @@
+"""A fitted model as one record: its features, mixture, class predictor and legend."""

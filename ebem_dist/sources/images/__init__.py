@@ -1,0 +1,1 @@
+"""Reading images, a window at a time."""

@@ -1,0 +1,98 @@
+"""What the samples of a TIFF page mean."""
+
+import numpy as np
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
+
+from ebem_dist.arrays import Array
+from ebem_dist.errors import InputError
+from ebem_dist.sources.images.header import Pixels
+from ebem_dist.sources.images.samples import is_grey, working_dtype
+
+_JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
+_SUPPORTED = (
+    PHOTOMETRIC.MINISWHITE,
+    PHOTOMETRIC.MINISBLACK,
+    PHOTOMETRIC.RGB,
+    PHOTOMETRIC.PALETTE,
+    PHOTOMETRIC.SEPARATED,
+)
+_ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+
+
+class Colour:
+    """Converts one page's samples to grey, RGB or bands."""
+
+    def __init__(self, page: TiffPage, *, display_only: bool) -> None:
+        """With `display_only`, a palette or an inversion is a viewer's setting, and ignored."""
+        space = _colour_space(page)
+        assert page.dtype is not None
+        first_extra = page.samplesperpixel - len(page.extrasamples)
+        roles = dict(enumerate(page.extrasamples, first_extra))
+        self._alpha = next((index for index, role in roles.items() if role in _ALPHA), None)
+        self._premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples
+        self.channels = page.samplesperpixel - (self._alpha is not None)
+        self.dtype = working_dtype(page.dtype)
+        # tifffile has already widened unequal fields, such as RGB 565, to whole bytes.
+        packed = page.bitspersample
+        self.bits = packed if isinstance(packed, int) else 8 * page.dtype.itemsize
+        unsigned = np.dtype(self.dtype).kind == "u"
+        self._white = 2**self.bits - 1 if unsigned else 1
+        self._gain = 255 // self._white if unsigned and self.bits in (1, 2, 4) else 1
+        self._invert = space == PHOTOMETRIC.MINISWHITE and unsigned and not display_only
+        self._inks = space == PHOTOMETRIC.SEPARATED and self.channels == 4
+        self._palette = None
+        if space == PHOTOMETRIC.PALETTE and not display_only:
+            self._palette = _palette(page)
+            self.channels, self.dtype = self._palette.shape[1], self._palette.dtype.name
+            self.bits = 8 * self._palette.itemsize
+        elif self._gain > 1:
+            self.bits = 8
+        self.channels -= self._inks
+        self.rgb = space == PHOTOMETRIC.RGB or self._inks or self._palette is not None
+
+    def convert(self, samples: Array) -> Pixels:
+        values, valid = samples.astype(working_dtype(samples.dtype), copy=False), None
+        if self._alpha is not None:
+            alpha = values[..., self._alpha, None]
+            values, valid = np.delete(values, self._alpha, axis=-1), alpha[..., 0] != 0
+            if self._premultiplied and (alpha != self._white).any():
+                values = self._scaled(values, self._white / np.where(alpha == 0, 1, alpha))
+        if self._palette is not None:
+            return Pixels(self._palette[values[..., 0]], valid)
+        if self._invert or self._inks:
+            values = self._white - values
+        if self._inks:
+            values = self._scaled(values[..., :3], values[..., 3:] / self._white)
+        return Pixels(values * self._gain if self._gain > 1 else values, valid)
+
+    def _scaled(self, values: Array, factor: Array) -> Array:
+        scaled: Array = values * factor
+        if values.dtype.kind == "u":
+            scaled = np.minimum(np.rint(scaled), self._white)
+        return scaled.astype(values.dtype)
+
+
+def _colour_space(page: TiffPage) -> int:
+    if page.dtype is None:
+        raise InputError(f"{page.bitspersample}-bit samples are not supported; save it with 16")
+    space = page.photometric
+    if space == PHOTOMETRIC.YCBCR and page.compression in _JPEG and page.planarconfig == 1:
+        return PHOTOMETRIC.RGB  # The codec converts it.
+    if space not in _SUPPORTED:
+        name = getattr(space, "name", space)
+        raise InputError(f"the TIFF colour space {name} is not supported; convert it to RGB")
+    return space
+
+
+def _palette(page: TiffPage) -> Array:
+    """(colours, 1 or 3), in 8 bits where that loses nothing."""
+    if page.colormap is None:
+        raise InputError("it has indexed colours but no palette; save it again as RGB")
+    palette = page.colormap.T
+    high, low = np.divmod(palette, 256)
+    # TIFF asks for 16 bits. Writers widen 8 by 257, by 256, or not at all.
+    if not high.any():
+        palette = low.astype(np.uint8)
+    elif not low.any() or (low == high).all():
+        palette = high.astype(np.uint8)
+    return np.ascontiguousarray(palette[:, :1] if is_grey(palette) else palette)

@@ -1,0 +1,1 @@
+"""From the paths that a user names to a list of inputs."""

@@ -1,0 +1,102 @@
+"""How many components pixels get, and the classes into which they are grouped or trained."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter
+
+from ebem_dist.grouping.pixels import group_pixels
+from ebem_dist.growth.fitting import Rows, fit
+from ebem_dist.growth.options import FitOptions
+from ebem_dist.growth.supervised import fit_classes
+
+PLAN = FitOptions(pixels=True, stop="gap", max_components=16, covariance_type="full")
+
+
+def pixels(values):
+    return values.round().clip(0, 255).astype(np.uint8).reshape(len(values), -1)
+
+
+def fitted(rows, seed=0):
+    source = Rows(rows)
+    return fit(source, replace(PLAN, seed=seed), summary=source.summary(seed, 8192))
+
+
+def grouped(rows, count=None):
+    outcome = fitted(rows)
+    grouping = group_pixels(outcome.predictor, outcome.valleys, count, rows.min(0), rows.max(0))
+    assert len(grouping.classes) == outcome.predictor.classes
+    return grouping.model
+
+
+def materials(means, widths, sizes, d=1):
+    truth = np.repeat(np.arange(len(sizes)), sizes)
+    noise = np.random.default_rng(0).standard_normal((len(truth), d))
+    return pixels(np.array(means)[truth, None] + np.array(widths)[truth, None] * noise), truth
+
+
+@pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.parametrize(
+    ("means", "widths"), [([255], [0]), ([100], [20]), ([30, 200], [0, 0]), ([60, 160], [9, 14])]
+)
+def test_each_plain_material_is_one_component(means, widths, d):
+    rows, truth = materials(means, widths, [9000] * len(means), d)
+    np.testing.assert_array_equal(fitted(rows).model.predict(rows).labels, truth)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("d", "noise"), [(1, 0), (3, 0), (3, 3)])
+def test_a_tiny_bright_patch_has_its_own_component(d, noise, seed):
+    rows, truth = materials([0, 220], [noise, noise], [99_900, 100], d)
+    model = fitted(rows, seed).model
+    labels = model.predict(rows).labels
+    assert model.classes <= 4
+    assert not set(labels[truth == 0]) & set(labels[truth == 1])
+
+
+@pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.parametrize("count", [None, 2])
+@pytest.mark.parametrize("means", [[90, 255], [12, 150]])
+def test_clipped_values_join_their_material(means, count, d):
+    rows, truth = materials(means, [16, 16], [20_000, 20_000], d)
+    assert (grouped(rows, count).predict(rows).labels == truth).mean() > 0.999
+
+
+@pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.parametrize(("dark", "light", "noise"), [(30, 200, 3), (0, 255, 0)])
+def test_mixed_pixels_go_to_the_nearer_material(dark, light, noise, d):
+    rng = np.random.default_rng(0)
+    share = gaussian_filter(1.0 * (gaussian_filter(rng.standard_normal((200, 200)), 5) > 0), 1.5)
+    share = share.reshape(-1, 1)
+    rows = pixels(dark + (light - dark) * share + noise * rng.standard_normal((len(share), d)))
+    model, clear = grouped(rows), abs(share[:, 0] - 0.5) > 0.3
+    assert model.classes == 2
+    assert (model.predict(rows).labels == (share[:, 0] > 0.5))[clear].mean() > 0.995
+
+
+def test_fewer_classes_join_the_nearest_peaks():
+    rows, truth = materials([40, 80, 200], [5, 5, 5], [9000] * 3)
+    np.testing.assert_array_equal(grouped(rows, 2).predict(rows).labels, truth // 2)
+    assert [grouped(rows, count).classes for count in (None, 1, 3, 9)] == [3, 1, 3, 3]
+
+
+def test_more_classes_find_a_material_without_a_peak():
+    rows, _ = materials([30, 85, 130], [8, 35, 8], [20_000, 8000, 20_000])
+    labels = grouped(rows, 3).predict(np.array([[10], [30], [80], [130], [160]], np.uint8)).labels
+    np.testing.assert_array_equal(labels, [0, 0, 1, 2, 2])
+
+
+def test_a_redundant_channel_changes_no_class():
+    rows, _ = materials([30, 85, 130], [8, 35, 8], [20_000, 8000, 20_000])
+    tripled = rows.repeat(3, axis=1)
+    labels = grouped(tripled, 2).predict(tripled).labels
+    np.testing.assert_array_equal(labels, grouped(rows, 2).predict(rows).labels)
+
+
+def test_a_trained_class_may_lie_on_both_sides_of_another():
+    rows, truth = materials([40, 120, 200], [8, 8, 8], [3000] * 3, 3)
+    classes = [rows[truth % 2 == c] for c in range(2)]
+    outcome, owners = fit_classes([(part, np.ones(len(part))) for part in classes], PLAN)
+    labels = replace(outcome.predictor, owners=owners).predict(rows).labels
+    np.testing.assert_array_equal(labels, truth % 2)

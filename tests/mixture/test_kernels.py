@@ -1,0 +1,139 @@
+"""The compiled passes against their twins."""
+
+import naive
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from ebem_dist.imaging import colours
+from ebem_dist.imaging.labelling import tally
+from ebem_dist.mixture.data import MemoryData
+from ebem_dist.mixture.em import em, em_in_few_passes
+from ebem_dist.mixture.family import COVARIANCES, Family
+from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.predictor import MISSING, Predictor
+
+
+def case(seed, n=None):
+    """Points, weights and a mixture, of sizes that the seed chooses."""
+    rng = np.random.default_rng(seed)
+    d, k, n = rng.integers(1, 12), rng.integers(1, 7), n or rng.integers(200, 3000)
+    roots = rng.normal(size=(k, d, 3 * d)) / np.sqrt(3 * d)
+    means = rng.normal(size=(k, d))
+    mixture = Mixture(rng.dirichlet(np.full(k, 9)), means, roots @ roots.transpose(0, 2, 1))
+    return means[rng.integers(k, size=n)] + rng.normal(size=(n, d)), rng.uniform(0, 3, n), mixture
+
+
+def family(d, blur=0.0):
+    return Family(COVARIANCES["full"], np.full(d, blur), np.zeros(d))
+
+
+def parameters(mixture):
+    return mixture.weights, mixture.means, mixture.covariances
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_em_step_equals_its_twin(seed):
+    x, w, mixture = case(seed)
+    blur, noise = 0.05 * (seed % 2), 0.1 * (seed % 3 == 0)
+    mixture = mixture.with_noise(noise, -2.0 * x.shape[1])
+    found = em(MemoryData(x, w), mixture, family(x.shape[1], blur), 0, 1)
+    right = naive.em_step(x, w, *parameters(mixture), blur, noise, np.exp(-2.0 * x.shape[1]))
+    ours = (found.log_likelihood, *parameters(found.mixture), found.mixture.noise)
+    for value, expected in zip(ours, right, strict=True):
+        assert_allclose(value, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_a_component_too_tight_for_float32_is_exact():
+    x, _ = naive.blobs(0, 500, [[0, 0], [1e7, 0]])
+    x, w = x / 1e7, np.ones(500)
+    mixture = Mixture(
+        np.full(2, 0.5), np.array([[0.0, 0], [1, 0]]), np.tile(np.eye(2) / 1e14, (2, 1, 1))
+    )
+    found = em(MemoryData(x), mixture, family(2), 0, 1).mixture
+    assert_allclose(found.covariances, naive.em_step(x, w, *parameters(mixture))[3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("leap", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_likelihood_never_falls(seed, leap):
+    x, w, mixture = case(seed, 3000)
+    runs = [
+        em(MemoryData(x, w), mixture, family(x.shape[1], 0.01), 0, n, leap) for n in range(1, 14)
+    ]
+    assert np.diff([run.log_likelihood for run in runs]).min() > -1e-5
+
+
+def test_threads_do_not_change_the_statistics():
+    x, w, mixture = case(5, 200_000)
+    one, two = (MemoryData(x, w, threads=n).expect(mixture, family(x.shape[1])) for n in (1, 2))
+    assert_array_equal(one, two)
+
+
+def test_few_passes_reach_the_optimum_that_plain_em_needs_many_for():
+    x, _ = naive.blobs(0, 400_000, [[0, 0], [2.5, 0], [0, 2.5]])
+    start = Mixture(
+        np.full(3, 1 / 3), np.array([[0.3, 0], [2, 0], [0, 2]]), np.tile(np.eye(2), (3, 1, 1))
+    )
+    best = em(MemoryData(x), start, family(2), 0, 400, leap=False).mixture
+    data = MemoryData(x)
+    found = em_in_few_passes(data, MemoryData(x[:40_000]), start, family(2), 1e-6, 6)
+    plain = em(MemoryData(x), start, family(2), 0, data.passes, leap=False)
+    assert abs(found.mixture.means - best.means).max() < 0.003
+    assert abs(plain.mixture.means - best.means).max() > 0.03
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_prediction_equals_its_twin(seed):
+    x, _, mixture = case(seed)
+    x, mixture = x + 1e6, Mixture(mixture.weights, mixture.means + 1e6, mixture.covariances)
+    joint = naive.log_joint(x, *parameters(mixture))
+    density = np.logaddexp.reduce(joint, axis=1)
+    shares = np.exp(joint - density[:, None])
+    found = Predictor.of(mixture).predict(x, densities=True, probabilities=True, threads=2)
+    assert_array_equal(found.labels, joint.argmax(axis=1))
+    assert_allclose(found.log_densities, density, rtol=1e-9)
+    assert_allclose(found.probabilities, shares, atol=1e-9)
+    owners = np.arange(len(mixture)) // 2
+    pooled = Predictor(mixture, np.arange(x.shape[1]), owners).predict(x, probabilities=True)
+    expected = shares @ np.eye(owners.max() + 1)[owners]
+    assert_allclose(pooled.probabilities, expected, atol=1e-9)
+    assert_array_equal(pooled.labels, expected.argmax(axis=1))
+
+
+def test_noise_and_missing_rows_have_labels_of_their_own():
+    mixture = Mixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1))).with_noise(0.1, -5.0)
+    found = Predictor.of(mixture).predict(
+        np.array([[0], [1e9], [np.nan], [-np.inf]]), densities=True
+    )
+    assert found.labels.tolist() == [0, 1, MISSING, MISSING]
+    assert_allclose(found.log_densities[1:], [np.log(0.1) - 5, np.nan, np.nan])
+
+
+def test_draws_follow_weight_times_responsibility():
+    x, _ = naive.blobs(1, 60_000, [[0], [1.5]])
+    x, w = np.sort(x, axis=0), np.linspace(0.2, 1, 60_000)
+    mixture = Mixture(np.full(2, 0.5), np.array([[0.0], [1.5]]), np.ones((2, 1, 1)))
+    found = MemoryData(x, w).inspect(mixture, family(1), np.full(2, 0.3), seed=0)
+    _, weights, means, covariances, _ = naive.em_step(x, w, *parameters(mixture))
+    for k, sample in enumerate(found.samples()):
+        assert len(sample) == pytest.approx(0.3 * weights[k] * w.sum(), rel=0.05)
+        assert sample.mean() == pytest.approx(means[k, 0], abs=0.05)
+        assert sample.var() == pytest.approx(covariances[k, 0, 0], rel=0.06)
+    worst = np.argsort(naive.log_joint(x, *parameters(mixture)).max(axis=1))[:50]
+    assert_allclose(found.worst[:50, 0], x[worst, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [(1, "uint8"), (2, "uint8"), (3, "uint8"), (1, "uint16")]
+)
+def test_colour_counts_equal_numpy_unique(channels, dtype):
+    rng = np.random.default_rng(0)
+    rows = (rng.integers(6, size=(5000, channels)) * (np.iinfo(dtype).max // 5)).astype(dtype)
+    bits = 8 * rows.itemsize * channels
+    parts = [colours.histogram([part], bits) for part in (rows[:7], rows[7:4990], rows[4990:])]
+    found = colours.merge_histograms(parts)
+    distinct, counts = np.unique(rows, axis=0, return_counts=True)
+    assert_array_equal(found.colours(channels, dtype), distinct)
+    assert_array_equal(found.counts, counts)
+    assert tally(rows[:, 0]) == tuple(np.bincount(rows[:, 0]))

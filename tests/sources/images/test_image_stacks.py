@@ -1,0 +1,95 @@
+"""Zarr images, and images made of several files."""
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from image_files import load, load_entry, noise
+from numpy.testing import assert_array_equal
+
+from ebem_dist.errors import InputError
+from ebem_dist.sources.images.opening import open_image, probe
+from ebem_dist.sources.listing.search import IMAGE_SUFFIXES, combine, find
+
+
+@pytest.mark.parametrize(
+    ("shape", "names", "axes", "channel_axis"),
+    [
+        ((20, 30), None, "yx", None),
+        ((20, 30, 3), None, "yx", 2),
+        ((3, 20, 30), None, "yx", 0),
+        ((8, 20, 30), None, "zyx", None),
+        ((8, 20, 30), ["band", "y", "x"], "yx", 0),
+        ((3, 20, 30), ["time", "y", "x"], "tyx", None),
+    ],
+)
+def test_axes_of_plain_arrays(tmp_path, shape, names, axes, channel_axis):
+    stored = noise(*shape, dtype="uint16")
+    zarr.create_array(tmp_path / "a.zarr", data=stored, dimension_names=names)
+    header, pixels = load(tmp_path / "a.zarr")
+    expected = stored[..., None] if channel_axis is None else np.moveaxis(stored, channel_axis, -1)
+    assert header.axes == axes
+    assert_array_equal(pixels.values, expected)
+
+
+def test_a_table_of_another_shape_is_no_image(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=noise(20))
+    with pytest.raises(InputError, match="dimension_names"):
+        load(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_ome_zarr(tmp_path, version):
+    stored = noise(1, 2, 4, 20, 30, dtype="uint16")
+    axes = [{"name": "t", "type": "time"}, {"name": "stain", "type": "channel"}]
+    axes += [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
+    scale = [{"type": "scale", "scale": [1, 1, 2, 0.5, 0.25]}]
+    pyramid = {"axes": axes, "datasets": [{"path": "s0", "coordinateTransformations": scale}]}
+    ome = {"multiscales": [pyramid], "omero": {"channels": [{"label": "DAPI"}, {"label": "GFP"}]}}
+    attributes = {"ome": ome} if version == 3 else ome
+    group = zarr.create_group(tmp_path / "a.zarr", zarr_format=version, attributes=attributes)
+    group.create_array("s0", data=stored, chunks=(1, 1, 2, 16, 16))
+    header, pixels = load(tmp_path)
+    assert (header.axes, header.tile) == ("zyx", (2, 16, 16))
+    assert (header.spacing, header.unit) == ((2, 0.5, 0.25), "micrometer")
+    assert header.channel_names == ("DAPI", "GFP")
+    assert_array_equal(pixels.values, np.moveaxis(stored[0], 0, -1))
+
+
+def write_parts(folder, planes, how):
+    for number, plane in enumerate(planes, 9):
+        tifffile.imwrite(folder / f"s_B{number}.tif", plane, extratags=[(42113, "s", 0, "0")])
+    (entry,) = combine(find([str(folder)], IMAGE_SUFFIXES), how)
+    return entry
+
+
+def test_band_files_make_one_scene(tmp_path):
+    planes = noise(3, 9, 11)
+    planes[1, 4, 4] = 0
+    header, pixels = load_entry(write_parts(tmp_path, planes, "bands"), "bands")
+    assert (header.channel_names, header.photometric) == (("B9", "B10", "B11"), "bands")
+    assert_array_equal(pixels.values, np.moveaxis(planes, 0, -1))
+    assert_array_equal(pixels.valid, planes.all(axis=0))
+
+
+def test_slices_make_a_volume_and_are_opened_only_when_needed(tmp_path):
+    planes = noise(4, 9, 11)
+    planes[1, 4, 4] = 0
+    entry = write_parts(tmp_path, planes, "slices")
+    header, pixels = load_entry(entry, "slices")
+    assert header.axes == "zyx"
+    assert_array_equal(pixels.values[..., 0], planes)
+    assert_array_equal(pixels.valid, planes > 0)
+    (tmp_path / "s_B12.tif").write_bytes(b"")
+    with open_image(entry, stack="slices") as image:
+        window = (slice(1, 3), slice(0, 9), slice(0, 11))
+        assert_array_equal(image.read(window).values, pixels.values[window])
+        with pytest.raises(InputError, match=r"s_B12\.tif: the file is empty"):
+            image.read()
+
+
+@pytest.mark.parametrize("how", ["bands", "slices"])
+def test_an_odd_member_is_named(tmp_path, how):
+    entry = write_parts(tmp_path, [noise(9, 11), noise(18, 22)], how)
+    with pytest.raises(InputError, match=r"s_B10\.tif has 18 × 22"):
+        probe(entry, stack=how)

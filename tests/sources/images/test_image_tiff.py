@@ -1,0 +1,273 @@
+"""TIFF layouts, colour spaces and dialects."""
+
+import json
+
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+from image_files import entry_for, load, noise, validity
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageOps
+
+from ebem_dist.errors import InputError
+from ebem_dist.sources.images.opening import open_image
+
+UTM = rasterio.Affine(30, 0, 500_000, 0, -20, 4_000_000)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.tif"
+
+
+def write_geotiff(path, bands, mask=None, tags=None, crs="EPSG:32618", transform=UTM, **options):
+    count, height, width = bands.shape
+    with rasterio.open(
+        path, "w", "GTiff", width, height, count, crs, transform, bands.dtype, **options
+    ) as file:
+        file.write(bands)
+        file.update_tags(**tags or {})
+        if mask is not None:
+            file.write_mask(mask)
+        file.build_overviews([2])
+
+
+@pytest.mark.parametrize("planar", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("uint8", {"tile": (256, 256)}),
+        ("uint16", {"byteorder": ">"}),
+        ("int16", {"rowsperstrip": 7, "compression": "lzw", "predictor": True, "byteorder": ">"}),
+        ("float32", {"tile": (64, 32), "compression": "zstd", "predictor": True, "bigtiff": True}),
+        ("float16", {}),
+    ],
+)
+def test_layouts_give_the_same_pixels_without_padding(path, dtype, options, planar):
+    stored = noise(300, 300, 5, dtype=dtype)
+    data, config = (np.moveaxis(stored, -1, 0), "separate") if planar else (stored, "contig")
+    tifffile.imwrite(path, data, photometric="minisblack", planarconfig=config, **options)
+    header, pixels = load(path)
+    assert (header.axes, header.photometric) == ("yx", "bands")
+    assert_array_equal(pixels.values, stored)
+
+
+@pytest.mark.parametrize("options", [{}, {"tile": (16, 16), "compression": "zlib"}])
+def test_a_window_needs_only_its_own_bytes(path, options):
+    stored = noise(32, 5000, dtype="uint32")
+    tifffile.imwrite(path, stored, **options)
+    path.write_bytes(path.read_bytes()[:-5000])
+    with open_image(entry_for(path)) as image:
+        window = (slice(3, 32), slice(10, 40))
+        assert_array_equal(image.read(window).values[..., 0], stored[window])
+        with pytest.raises(InputError, match="cut off"):
+            image.read()
+
+
+@pytest.mark.parametrize(("bits", "white", "gain"), [(2, 255, 85), (4, 255, 17), (12, 4095, 1)])
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+def test_packed_samples(path, photometric, bits, white, gain):
+    stored = noise(1, 9, 11, dtype="uint16" if bits > 8 else "uint8", top=2**bits - 1)
+    write_geotiff(path, stored, nbits=bits, photometric=photometric)
+    header, pixels = load(path)
+    expected = stored[0] * gain
+    assert header.white == white
+    assert_array_equal(
+        pixels.values[..., 0], white - expected if "white" in photometric else expected
+    )
+
+
+def test_cmyk_becomes_rgb(path):
+    inks = noise(9, 11, 4)
+    tifffile.imwrite(path, inks, photometric="separated")
+    with Image.open(path) as image:
+        assert_array_equal(load(path)[1].values, image.convert("RGB"))
+
+
+def test_premultiplied_alpha_is_undone(path):
+    stored = np.array([[[10, 20, 30, 51], [0, 0, 0, 0]]], np.uint8)
+    tifffile.imwrite(path, stored, photometric="rgb", extrasamples=["assocalpha"])
+    pixels = load(path)[1]
+    assert pixels.values[0, 0].tolist() == [50, 100, 150]
+    assert pixels.valid.tolist() == [[True, False]]
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_orientation_is_applied_to_windows_and_validity(path, orientation):
+    stored = noise(40, 56, 4, top=3) - 1
+    tifffile.imwrite(path, stored, tile=(16, 32), extratags=[(274, "H", 1, orientation)])
+    reference = Image.fromarray(stored)
+    reference.getexif()[274] = orientation
+    expected = np.asarray(ImageOps.exif_transpose(reference))
+    pixels = load(path)[1]
+    assert_array_equal(pixels.values, expected[..., :3])
+    assert_array_equal(pixels.valid, expected[..., 3] > 0)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("order", ["TZCYX", "CZTYX", "ZTCYX"])
+def test_ome_axes_names_and_sizes(path, order, compression):
+    volume = noise(2, 4, 9, 11, 3, dtype="uint16")
+    sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25, "PhysicalSizeZ": 2000}
+    notes = {"axes": order, "PhysicalSizeZUnit": "nm", "Channel": {"Name": ["a", "b", "c"]}}
+    stored = volume.transpose(["TZYXC".index(axis) for axis in order])
+    tifffile.imwrite(
+        path, stored, ome=True, photometric=1, compression=compression, metadata=notes | sizes
+    )
+    header, pixels = load(path)
+    assert (header.axes, header.channel_names, header.unit) == ("tzyx", tuple("abc"), "micrometer")
+    assert_allclose(header.spacing, (1, 2, 0.25, 0.5))
+    assert_array_equal(pixels.values, volume)
+
+
+@pytest.mark.parametrize("truncate", [False, True])
+def test_an_imagej_lut_is_not_a_palette(path, truncate):
+    stored, lut = noise(4, 9, 11), noise(3, 256, dtype="uint16")
+    notes = {"axes": "ZYX", "unit": "micron", "spacing": 3}
+    tifffile.imwrite(
+        path,
+        stored,
+        imagej=True,
+        colormap=lut,
+        resolution=(2, 4),
+        metadata=notes,
+        truncate=truncate,
+    )
+    header, pixels = load(path)
+    assert (header.axes, header.spacing, header.unit) == ("zyx", (3, 0.25, 0.5), "micrometer")
+    assert_array_equal(pixels.values[..., 0], stored)
+
+
+@pytest.mark.parametrize("metadata", [None, {}])
+def test_appended_pages_are_a_stack_and_dpi_is_no_size(path, metadata):
+    stored = noise(5, 9, 11)
+    for page in stored:
+        tifffile.imwrite(path, page, append=True, metadata=metadata, resolution=(300, 300))
+    header, pixels = load(path)
+    assert (header.axes, header.spacing) == ("zyx", None)
+    assert_array_equal(pixels.values[..., 0], stored)
+
+
+def test_a_file_of_an_ome_set_gives_only_its_own_plane(path):
+    planes, paths = noise(2, 9, 11), [path, path.with_name("b.tif")]
+    links = "".join(
+        f'<TiffData FirstC="{c}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="{file.name}">urn:uuid:{c}</UUID></TiffData>'
+        for c, file in enumerate(paths)
+    )
+    for c, file in enumerate(paths):
+        xml = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{c}"><Image><Pixels Type="uint8" '
+            'DimensionOrder="XYCZT" SizeX="11" SizeY="9" SizeC="2" SizeZ="1" SizeT="1">'
+            f"{links}</Pixels></Image></OME>"
+        )
+        tifffile.imwrite(file, planes[c], description=xml, metadata=None)
+    for file, plane in zip(paths, planes, strict=True):
+        assert_array_equal(load(file)[1].values, plane[..., None])
+
+
+def test_volumetric_tiles(path):
+    stored = noise(20, 40, 40)
+    tifffile.imwrite(path, stored, tile=(16, 16, 16), volumetric=True, compression="zlib")
+    assert_array_equal(load(path)[1].values[..., 0], stored)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"compression": "zlib", "metadata": None}, {"imagej": True, "truncate": True}, {"ome": True}],
+)
+def test_a_cut_off_stack_is_not_a_shorter_stack(path, options):
+    tifffile.imwrite(path, noise(10, 30, 30), **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match="cut off"):
+        load(path)
+
+
+@pytest.mark.parametrize(("ome", "width"), [(True, 11), (False, 20)])
+def test_unrelated_series_are_refused(path, ome, width):
+    with tifffile.TiffWriter(path, ome=ome) as writer:
+        writer.write(noise(9, 11))
+        writer.write(noise(9, width))
+    with pytest.raises(InputError, match="2 separate images"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "cause"),
+    [
+        (noise(9, 11, dtype="complex64"), {}, "complex64"),
+        (noise(9, 11, 3), {"photometric": "cielab"}, "CIELAB"),
+        (noise(2, 9, 11), {"metadata": {"axes": "RYX"}}, "axes R"),
+    ],
+)
+def test_unusable_tiffs_are_explained(path, data, options, cause):
+    tifffile.imwrite(path, data, **options)
+    with pytest.raises(InputError, match=cause):
+        load(path)
+
+
+def test_a_slide_is_its_finest_level(path):
+    slide, title = noise(96, 128, 3), "Aperio Image Library v12\n"
+    tiled = {"tile": (32, 32), "compression": "jpeg", "metadata": None}
+    with tifffile.TiffWriter(path) as writer:
+        writer.write(slide, description=f"{title}128x96|MPP = 0.25|Left = 1", **tiled)
+        writer.write(slide[::8, ::8], description=title, metadata=None)
+        writer.write(slide[::2, ::2], description=title, **tiled)
+        writer.write(slide[:20, :20], description=f"{title}label", subfiletype=1, metadata=None)
+        writer.write(slide[:20, :50], description=f"{title}macro", subfiletype=9, metadata=None)
+    header, pixels = load(path)
+    assert (header.tile, header.spacing, header.photometric) == ((32, 32), (0.25, 0.25), "rgb")
+    assert_array_equal(pixels.values, tifffile.imread(path, key=0))
+
+
+@pytest.mark.parametrize(
+    ("options", "spacing"),
+    [
+        ({}, (20, 30)),
+        ({"tags": {"AREA_OR_POINT": "Point"}, "geotiff_version": "1.1"}, (20, 30)),
+        ({"transform": rasterio.Affine(3, 4, 100, 4, -3, 200)}, (5, 5)),
+        ({"crs": "EPSG:2263"}, (20 * 1200 / 3937, 30 * 1200 / 3937)),
+        ({"crs": "EPSG:4326", "transform": rasterio.Affine(0.1, 0, 10, 0, -0.1, 50)}, None),
+    ],
+)
+def test_georeference_matches_gdal_and_can_be_written_back(path, options, spacing):
+    write_geotiff(path, noise(1, 9, 11), **options)
+    header = load(path)[0]
+    assert header.spacing == (spacing and pytest.approx(spacing))
+    copy = path.with_name("copy.tif")
+    tifffile.imwrite(copy, noise(9, 11), extratags=json.loads(json.dumps(header.georeference.tags)))
+    for written in (path, copy):
+        with rasterio.open(written) as file:
+            assert header.georeference.crs == file.crs.to_string()
+            assert_allclose(header.georeference.transform, file.transform[:6])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "options"),
+    [
+        ("uint8", 3, {"nodata": 0}),
+        ("uint8", 3, {"mask": noise(40, 40) > 99}),
+        ("uint8", 4, {"photometric": "rgb", "alpha": "yes"}),
+        ("uint16", 1, {}),
+        ("int16", 1, {"nodata": -9999, "tiled": True, "blockxsize": 16, "sparse_ok": True}),
+        ("float32", 1, {"nodata": -3.4e38}),
+        ("float32", 1, {"nodata": float(np.finfo("f4").min)}),
+        ("float32", 1, {"nodata": np.nan}),
+    ],
+)
+def test_validity_is_gdals_dataset_mask(path, dtype, count, options):
+    bands = noise(count, 40, 40, dtype=dtype)
+    bands[:, :, :18] = bands[0, 30, 30] = options.get("nodata", 0)
+    write_geotiff(path, bands, **options)
+    with rasterio.open(path) as file:
+        assert_array_equal(validity(load(path)[1]), file.dataset_mask() > 0)
+
+
+def test_one_missing_measurement_spoils_a_pixel(path):
+    bands = noise(5, 4, 4, dtype="float32")
+    bands[[0, 1, 2, 3], 0, [0, 1, 2, 3]] = -9999, np.nan, np.inf, -1
+    write_geotiff(path, bands, nodata=-9999)
+    valid = load(path, nodata=-1)[1].valid
+    assert not valid[0].any()
+    assert valid[1:].all()
