@@ -106,7 +106,7 @@ def earlier_models(fitted: FittedModel) -> dict[int, FittedModel]:
     models = {
         k: replace(
             fitted,
-            outcome=replace(outcome, predictor=Predictor(step.mixture, outcome.predictor.columns)),
+            fit=replace(outcome, predictor=Predictor(step.mixture, outcome.predictor.columns)),
             numbers=np.arange(1, k + 1),
         )
         for k, step in steps_by_size(fitted).items()

@@ -162,5 +162,5 @@ def test_a_broad_phase_under_two_narrow_ones_is_found_in_grey_values():
     values = np.concatenate([rng.normal(mean, sigma, 5000 * n) for mean, sigma, n in phases])
     rows = Rows(values.round().clip(0, 255).astype(np.uint8)[:, None])
     for seed in range(6):
-        mixture = fit(rows, FitOptions(pixels=True, stop="gap", seed=seed)).model.mixture
+        mixture = fit(rows, FitOptions(pixels=True, stop="gap", seed=seed)).predictor.mixture
         assert mixture.weights[mixture.covariances.ravel() > 22**2].sum() > 0.1
