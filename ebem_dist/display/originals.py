@@ -14,7 +14,7 @@ from ebem_dist.errors import InputError
 from ebem_dist.jobs.images.inputs import OpenedImage
 from ebem_dist.sources.images.header import Header, describe
 from ebem_dist.sources.images.opening import probe
-from ebem_dist.sources.images.orientation import ORIENTATION_TAG
+from ebem_dist.sources.images.samples import ORIENTATION_TAG
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.listing.search import unchanged
 from ebem_dist.store.images import read_layer

@@ -16,7 +16,7 @@ from ebem_dist.display.embedding import coloured
 from ebem_dist.display.originals import Original
 from ebem_dist.display.previews import preview
 from ebem_dist.engine.decoders import quiet_decoders
-from ebem_dist.exports.destination import Destination
+from ebem_dist.exports.run import Export
 from ebem_dist.result import Store
 from ebem_dist.store.records import Record
 
@@ -31,15 +31,16 @@ _GDAL_NODATA = (42113, "s", 0, "0", True)
 _OME_UNITS = {"nanometer": "nm", "micrometer": "µm", "millimeter": "mm", "meter": "m"}
 
 
-def fits_png(record: Record) -> bool:
-    return record.axes == "yx" and math.prod(record.shape) <= MOST_PNG_PIXELS
+def write(job: Export) -> list[Path]:
+    return job.each_input(_write_image)
 
 
 @quiet_decoders()
-def export_image(store: Store, name: str, destination: Destination, format: str) -> Path:
+def _write_image(job: Export, name: str) -> Path:
     """The input's extension stays in the name, so that a.jpg and a.png give two files."""
+    store, destination, format = job.store, job.destination, job.format
     record, what = store.record(name), format if format in ("overlay", "mean") else "labels"
-    as_png = format != "tiff" and fits_png(record)
+    as_png = format != "tiff" and record.axes == "yx" and math.prod(record.shape) <= MOST_PNG_PIXELS
     target = destination.path(name, f".{what}.{'png' if as_png else 'tif'}")
     image = _Image(store, record)
     blocks = {"labels": image.labels, "overlay": image.overlays, "mean": image.means}[what]()
@@ -123,7 +124,8 @@ def _write_tiff(path: Path, image: _Image, blocks: Iterator[Array], rgb: bool) -
     shape, dtype = record.shape + (3,) * rgb, np.dtype(np.uint8 if rgb else image.array.dtype)
     place = image.store.notes(record.name).get("georeference")
     tags: list[Any] = [(*tag, True) for tag in place["tags"]] if place else []
-    tags += [_GDAL_NODATA] * bool(place and not rgb)
+    if place and not rgb:
+        tags.append(_GDAL_NODATA)
     sizes = {} if place else _pixel_sizes(record)
     indexed = not rgb and dtype == np.uint8
     tifffile.imwrite(

@@ -2,40 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
-from typing import BinaryIO, Literal, TypeAlias, cast
+from io import BytesIO
+from pkgutil import resolve_name
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from ebem_dist import fs
 from ebem_dist.arrays import Window
 from ebem_dist.errors import InputError
-from ebem_dist.sources.images.header import Georeference, Header, Pixels, Reader, whole
+from ebem_dist.sources.images import registry
+from ebem_dist.sources.images.header import Header, InputFile, Pixels, Reader, whole
 from ebem_dist.sources.images.samples import all_valid, differs_from, finite
 from ebem_dist.sources.images.stacks import Bands, Slices
 from ebem_dist.sources.listing.entry import Entry
 
-__all__ = ["Georeference", "Header", "Image", "Pixels", "open_image", "probe"]
-
 Stack: TypeAlias = Literal["bands", "slices"] | None
-
-# Readers go by name, so that only the codecs in use are imported.
-_READERS = {
-    (b"\xff\xd8\xff",): ("pillow", "open_jpeg"),
-    (b"\x89PNG\r\n\x1a\n",): ("png", "open_png"),
-    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): ("tiff", "open_tiff"),
-    (b"GIF87a", b"GIF89a"): ("pillow", "open_gif"),
-    (b"BM",): ("pillow", "open_bmp"),
-    (b"WEBP",): ("pillow", "open_webp"),
-    (b"\0\0\0\x0cjP  ",): ("jpeg2000", "open_jp2"),
-    (b"\xff\x4f\xff\x51",): ("jpeg2000", "open_codestream"),
-}
-_IMPOSTORS = {
-    (b"version https://git-lfs",): "it is a Git LFS pointer, not the image; run git lfs pull",
-    (b"<!doctype", b"<html", b"<?xml"): "it is a web page or XML, not an image; download it again",
-    (b"%pdf",): "it is a PDF document; export its pages as PNG or TIFF",
-    (b"pk\3\4", b"\x1f\x8b"): "it is a compressed archive; unpack it first",
-}
 
 
 class Image:
@@ -109,34 +91,13 @@ def _open_member(path: str) -> Iterator[Reader]:
 
 def _open_path(path: str, resources: ExitStack) -> Reader:
     if fs.is_folder(path):
-        from ebem_dist.sources.images.zarr_image import open_zarr
-
-        return open_zarr(path)
-    return _open_file(resources.enter_context(fs.open_binary(path)))
-
-
-def _open_file(file: BinaryIO) -> Reader:
-    start = file.read(32)
-    file.seek(0)
-    signature = start[8:] if start.startswith(b"RIFF") else start
-    for signatures, (module, function) in _READERS.items():
-        if signature.startswith(signatures):
-            return cast(Reader, getattr(import_module(f"{__package__}.{module}"), function)(file))
-    raise InputError(_what_else(start))
-
-
-def _what_else(start: bytes) -> str:
-    if not start:
-        return "the file is empty; copy it again, or remove it"
-    if start[4:8] == b"ftyp":
-        return "it is HEIC, AVIF or a video, which are not supported; convert it to PNG or TIFF"
-    for signatures, message in _IMPOSTORS.items():
-        if start.lstrip().lower().startswith(signatures):
-            return message
-    return (
-        "its contents are not JPEG, PNG, TIFF, GIF, BMP, WebP or JPEG 2000; "
-        "convert it to one of those, or exclude it"
-    )
+        format, file = registry.ZARR, InputFile(path, BytesIO())
+    else:
+        file = InputFile(path, resources.enter_context(fs.open_binary(path)))
+        format = registry.identify(file.stream.read(32))
+        file.stream.seek(0)
+    reader: Reader = resolve_name(f"{__package__}.{format.opener}")(file)
+    return reader
 
 
 @contextmanager

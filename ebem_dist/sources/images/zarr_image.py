@@ -8,8 +8,16 @@ import zarr
 
 from ebem_dist.arrays import Window
 from ebem_dist.errors import InputError
-from ebem_dist.sources.images.axes import spatial_axes, with_spacing
-from ebem_dist.sources.images.header import RGB_NAMES, Header, Pixels, Reader, describe
+from ebem_dist.sources.images.header import (
+    RGB_NAMES,
+    Header,
+    InputFile,
+    Pixels,
+    Reader,
+    describe,
+    spatial_axes,
+    with_spacing,
+)
 from ebem_dist.sources.images.samples import working_dtype
 
 _AXIS_NAMES = {
@@ -22,11 +30,13 @@ _AXIS_NAMES = {
 
 
 @dataclass(frozen=True, slots=True)
-class _ZarrImage:
+class NamedArray:
+    """Reads any array that can be sliced, whatever the order of its axes."""
+
     header: Header
     array: Any
     axes: str
-    """The array's own axes."""
+    """The array's own axes, from t, c, z, y and x."""
 
     def read(self, window: Window) -> Pixels:
         parts = {"c": slice(None), **dict(zip(self.header.axes, window, strict=True))}
@@ -39,12 +49,12 @@ class _ZarrImage:
         return Pixels(values.transpose([kept.index(axis) for axis in self.header.axes + "c"]))
 
 
-def open_zarr(path: str) -> Reader:
-    node: Any = zarr.open(path, mode="r")
+def open_zarr(file: InputFile) -> Reader:
+    node: Any = zarr.open(file.path, mode="r")
     if isinstance(node, zarr.Array):
         declared = getattr(node.metadata, "dimension_names", None)
         axes = _axes(declared or node.attrs.get("_ARRAY_DIMENSIONS"), node.shape)
-        return _ZarrImage(_describe(node, axes, []), node, axes)
+        return NamedArray(_describe(node, axes, []), node, axes)
     ome = node.attrs.get("ome", node.attrs)
     if len(ome.get("multiscales", ())) != 1:
         raise InputError("this Zarr group is not one image; name one of the arrays inside it")
@@ -57,7 +67,7 @@ def open_zarr(path: str) -> Reader:
     names = [channel.get("label", "") for channel in ome.get("omero", {}).get("channels", ())]
     steps = zip(_scale(pyramid, array.ndim), (a.get("unit", "") for a in listed), strict=True)
     header = with_spacing(_describe(array, axes, names), dict(zip(axes, steps, strict=True)))
-    return _ZarrImage(header, array, axes)
+    return NamedArray(header, array, axes)
 
 
 def _scale(pyramid: dict[str, Any], dimensions: int) -> list[float]:
