@@ -9,38 +9,32 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
 from ebem_dist.fs import open_binary
-from ebem_dist.sources.tables.records import EMPTY, NUMBERS, TEXT, Column, block_length
+from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.tables.sizes import block_length, check_shape, shard_length
+from ebem_dist.sources.tables.table import EMPTY, NUMBERS, TEXT, Column, Table, TextOptions
 
-_OTHER_KINDS = (
+_KINDS = (
+    (pa.types.is_integer, NUMBERS),
+    (pa.types.is_floating, NUMBERS),
+    (pa.types.is_decimal, NUMBERS),
     (pa.types.is_null, EMPTY),
     (pa.types.is_boolean, "true or false"),
     (pa.types.is_temporal, "dates or times"),
     (pa.types.is_dictionary, "categories"),
     (pa.types.is_nested, "nested values"),
 )
+_FIT_FLOAT32 = {"halffloat", "float", "int8", "uint8", "int16", "uint16"}
 
 
 @dataclass(frozen=True, slots=True)
 class ParquetSource:
     path: str
 
-    def numbers(self, keys: Sequence[str], start: int, stop: int) -> Iterator[Sequence[Array]]:
-        for batch in self.batches(keys, start, stop):
-            yield [_to_numpy(batch.column(key)) for key in keys]
-
-    def cells(self, key: str, start: int, stop: int) -> Any:
-        parts = [batch.column(key) for batch in self.batches([key], start, stop)]
-        if pa.types.is_dictionary(parts[0].type):
-            parts = [part.dictionary_decode() for part in parts]
-        return pa.concat_arrays(parts)
-
-    def batches(self, keys: Sequence[str], start: int, stop: int) -> Iterator[Any]:
-        """Record batches that cover the rows, decoded from the row groups that hold them."""
-        with open_parquet(self.path) as file:
-            edges = [0, *accumulate(group_sizes(file))]
+    def blocks(self, keys: Sequence[str], start: int, stop: int) -> Iterator[Sequence[Any]]:
+        with _opened(self.path) as file:
+            edges = [0, *accumulate(_group_sizes(file))]
             groups = [i for i, (a, b) in enumerate(pairwise(edges)) if a < stop and b > start]
             if not groups:
                 return
@@ -48,14 +42,26 @@ class ParquetSource:
             length = min(block_length(len(keys)), stop - at)
             for batch in file.iter_batches(length, groups, list(keys), use_threads=False):
                 if at + len(batch) > start:
-                    yield batch[max(0, start - at) : stop - at]
+                    yield batch[max(0, start - at) : stop - at].select(keys).columns
                 at += len(batch)
                 if at >= stop:
                     return
 
 
+def open_parquet(entry: Entry, scratch: str, options: TextOptions) -> Table:
+    with _opened(entry.paths[0]) as file:
+        check_shape(file.metadata.num_rows, len(file.schema_arrow))
+        columns, sizes = _describe(file), _group_sizes(file)
+    unit = largest = max(sizes)
+    if any(size != largest for size in sizes[:-1]):
+        # Uneven row groups straddle shards and are decoded twice. That is cheap for small groups.
+        is_small = 4 * largest <= shard_length(sum(column.numeric for column in columns))
+        unit = 1 if is_small else sum(sizes)
+    return Table(entry, sum(sizes), columns, ParquetSource(entry.paths[0]), unit)
+
+
 @contextmanager
-def open_parquet(path: str) -> Iterator[Any]:
+def _opened(path: str) -> Iterator[Any]:
     # Without a buffer size, or with pre-buffering, Arrow loads whole column chunks.
     with open_binary(path) as stream:
         try:
@@ -70,11 +76,11 @@ def open_parquet(path: str) -> Iterator[Any]:
             pa.default_memory_pool().release_unused()
 
 
-def group_sizes(file: Any) -> list[int]:
+def _group_sizes(file: Any) -> list[int]:
     return [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
 
 
-def describe(file: Any) -> tuple[Column, ...]:
+def _describe(file: Any) -> tuple[Column, ...]:
     schema = file.schema_arrow
     if len(set(schema.names)) < len(schema.names):
         twice = max(schema.names, key=schema.names.count)
@@ -85,8 +91,10 @@ def describe(file: Any) -> tuple[Column, ...]:
         Column(
             name=item.name,
             key=item.name,
-            kind=EMPTY if item.name in valueless else _kind(item.type),
-            single=_is_single(item.type),
+            kind=EMPTY
+            if item.name in valueless
+            else next((kind for test, kind in _KINDS if test(item.type)), TEXT),
+            fits_float32=str(item.type) in _FIT_FLOAT32,
             index=item.name in indexes,
         )
         for item in schema
@@ -105,23 +113,3 @@ def _all_null(metadata: Any) -> set[str]:
         for column in range(metadata.num_columns)
         if all(is_null(group, column) for group in range(metadata.num_row_groups))
     }
-
-
-def _kind(dtype: Any) -> str:
-    if pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_decimal(dtype):
-        return NUMBERS
-    return next((kind for test, kind in _OTHER_KINDS if test(dtype)), TEXT)
-
-
-def _is_single(dtype: Any) -> bool:
-    if pa.types.is_floating(dtype):
-        return bool(dtype.bit_width <= 32)
-    return bool(pa.types.is_integer(dtype) and dtype.bit_width <= 16)
-
-
-def _to_numpy(column: Any) -> Array:
-    """A view where there are no nulls, and otherwise floats with NaN."""
-    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-        column = column.cast(pa.float64())
-    values: Array = column.to_numpy(zero_copy_only=False)
-    return values

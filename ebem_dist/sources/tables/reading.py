@@ -1,45 +1,46 @@
-"""Point sets in Parquet, NumPy, Zarr and text files, read a range of rows at a time."""
+"""Opening a table of any format, and reading a range of its rows."""
 
+import pkgutil
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from ebem_dist import fs
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.fs import reporting
 from ebem_dist.sources.listing.entry import Entry
-from ebem_dist.sources.tables.choosing import (
+from ebem_dist.sources.tables.columns import (
+    Selection,
     check_table,
     choose_columns,
     identifier_column,
     numeric_columns,
 )
-from ebem_dist.sources.tables.records import MAX_FEATURES, Column, Selection, Table, TextOptions
+from ebem_dist.sources.tables.registry import FORMATS, TEXT_FORMAT, UNREAD_SUFFIXES
+from ebem_dist.sources.tables.staging import in_shards, to_arrow
+from ebem_dist.sources.tables.table import Table, TextOptions
 
-__all__ = [
-    "MAX_FEATURES",
-    "Column",
-    "Selection",
-    "Table",
-    "TextOptions",
-    "check_table",
-    "choose_columns",
-    "open_table",
-    "read_identifiers",
-    "read_rows",
-]
+__all__ = ["Selection", "Table", "TextOptions", "check_table", "choose_columns"]
+
+_JUDGED_ROWS = 1024
+_FEWEST_COUNTED = 4
 
 
-def open_table(entry: Entry, scratch: str, text: TextOptions | None = None) -> Table:
-    """Describe one file, first copying it below `scratch` if it cannot be read in pieces.
+def open_table(entry: Entry, scratch: str, text: TextOptions) -> Table:
+    """Describe one file, first copying it below `scratch` if it cannot be read by range.
 
     Every worker must see `scratch`, and it must outlive the table.
     """
-    from ebem_dist.sources.tables.opening import open_any
-
-    with reporting(entry.paths[0]):
-        return open_any(entry, scratch, text or TextOptions())
+    name = ".zarr" if fs.is_folder(entry.paths[0]) else entry.name.lower()
+    if name.endswith(UNREAD_SUFFIXES):
+        raise InputError("this format is not read; save it as Parquet, CSV, .npy or Zarr")
+    found = next((known for known in FORMATS if name.endswith(known.suffixes)), TEXT_FORMAT)
+    opener = pkgutil.resolve_name(f"{__package__}.{found.opener}")
+    with fs.reporting(entry.paths[0]):
+        return _mark_counters(in_shards(opener(entry, scratch, text), scratch, text.as_written))
 
 
 def read_rows(
@@ -50,40 +51,51 @@ def read_rows(
     Values are float32 where the stored types lose nothing by it, and otherwise float64.
     """
     columns = numeric_columns(table, selection)
-    stop = min(stop, table.rows)
-    rows, width = max(0, stop - start), len(selection.features)
-    is_single = all(column.single for column in columns[:width])
-    values = np.empty((rows, width), np.float32 if is_single else np.float64)
+    rows, width = max(0, min(stop, table.rows) - start), len(selection.features)
+    fit_float32 = all(column.fits_float32 for column in columns[:width])
+    values = np.empty((rows, width), np.float32 if fit_float32 else np.float64)
     weights = None if selection.weight is None else np.empty(rows)
     targets = [*values.T] if weights is None else [*values.T, weights]
-    with reporting(table.entry.paths[0]):
+    with fs.reporting(table.entry.paths[0]):
         _fill(targets, table, [column.key for column in columns], start)
-    if weights is not None:
-        _check_weights(weights, columns[-1].name, start)
+    if weights is not None and len(bad := np.flatnonzero((weights < 0) | (weights == np.inf))):
+        raise InputError(
+            f"row {start + bad[0] + 1:,} of the data has weight {weights[bad[0]]:g} in column "
+            f"{columns[-1].name!r}; weights must be finite and not negative, so correct it or "
+            "choose another --weight-column"
+        )
     return values, weights
 
 
 def read_identifiers(table: Table, selection: Selection, start: int, stop: int) -> Any | None:
-    """The id column as a pyarrow array, exactly as stored, or None if there is none."""
+    """The id column as an Arrow array, exactly as stored, or None if there is none."""
     column = identifier_column(table, selection)
     if column is None:
         return None
     stop = min(stop, table.rows)
-    with reporting(table.entry.paths[0]):
-        if start >= stop:
-            return table.source.cells(column.key, 0, 1)[:0]
-        cells = table.source.cells(column.key, start, stop)
-    _check_length(len(cells), stop - start)
-    return cells
+    with fs.reporting(table.entry.paths[0]):
+        blocks = table.source.blocks([column.text_key or column.key], start, stop)
+        parts = [to_arrow(block[0]) for block in blocks]
+    _check_length(sum(map(len, parts)), stop - start)
+    cells = pa.concat_arrays(parts)
+    return cells.cast(pa.int64()) if column.written_as_integers else cells
 
 
 def _fill(targets: Sequence[Array], table: Table, keys: Sequence[str], start: int) -> None:
     at, rows = 0, len(targets[0])
-    for block in table.source.numbers(keys, start, start + rows) if rows else ():
+    for block in table.source.blocks(keys, start, start + rows) if rows else ():
         for target, column in zip(targets, block, strict=True):
-            target[at : at + len(column)] = column
+            target[at : at + len(column)] = _to_numpy(column)
         at += len(block[0])
     _check_length(at, rows)
+
+
+def _to_numpy(column: Any) -> Array:
+    """A view where nothing is missing, and otherwise floats with NaN."""
+    if isinstance(column, pa.Array):
+        is_plain = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+        column = (column if is_plain else column.cast(pa.float64())).to_numpy(zero_copy_only=False)
+    return np.asarray(column)
 
 
 def _check_length(found: int, expected: int) -> None:
@@ -91,11 +103,30 @@ def _check_length(found: int, expected: int) -> None:
         raise InputError("it has lost rows since it was opened; run again once it is written")
 
 
-def _check_weights(weights: Array, name: str, start: int) -> None:
-    bad = np.flatnonzero((weights < 0) | (weights == np.inf))
-    if len(bad):
-        raise InputError(
-            f"row {start + bad[0] + 1:,} of the data has weight {weights[bad[0]]:g} in column "
-            f"{name!r}; weights must be finite and not negative, so correct it or choose "
-            "another --weight-column"
-        )
+def _mark_counters(table: Table) -> Table:
+    """Note which numeric columns begin with whole numbers, and which of those count the rows."""
+    keys = [column.key for column in table.columns if column.numeric]
+    if not keys:
+        return table
+    head = _peek(table, keys, 0, min(table.rows, _JUDGED_ROWS))
+    with np.errstate(invalid="ignore"):
+        whole = {key for key in keys if not np.any(np.mod(head[key], 1) > 0)}
+        rising = [key for key in keys if key in whole and np.all(np.diff(head[key]) == 1)]
+    counters = set()
+    if rising and table.rows >= _FEWEST_COUNTED:
+        last = _peek(table, rising, table.rows - 1, table.rows)
+        counters = {key for key in rising if last[key][0] - head[key][0] == table.rows - 1}
+    columns = (
+        replace(c, whole=c.key in whole, consecutive=c.key in counters) for c in table.columns
+    )
+    return replace(table, columns=tuple(columns))
+
+
+def _peek(table: Table, keys: list[str], start: int, stop: int) -> dict[str, Array]:
+    """A few rows of each column, in 64 bits so that differences cannot overflow."""
+    parts = zip(*table.source.blocks(keys, start, stop), strict=True)
+    columns = (np.concatenate([_to_numpy(block) for block in part]) for part in parts)
+    return {
+        key: values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
+        for key, values in zip(keys, columns, strict=True)
+    }

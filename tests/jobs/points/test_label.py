@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ebem_dist import EBEM, fit, label, open_store
 from ebem_dist.engine import shards
 from ebem_dist.engine.tasks import Engine
-from ebem_dist.sources.tables import records
 
 X, TRUTH = blobs(0, 3000, [[0, 0], [0, 11], [12, 0]])
 FRAME = pd.DataFrame({"id": np.arange(3000) + 7, "x": X[:, 0], "y": X[:, 1], "note": "text"})
@@ -60,7 +59,7 @@ def test_columns_weights_and_text_ids(tmp_path, out, client):
 
 
 def test_a_folder_that_gains_files(tmp_path, out, client, monkeypatch):
-    monkeypatch.setattr(records, "_SHARD_ROWS", 300)
+    monkeypatch.setattr("ebem_dist.sources.tables.sizes._SHARD_ROWS", 300)
     folder = tmp_path / "parts"
     folder.mkdir()
     FRAME[:2000].to_parquet(folder / "1.parquet", row_group_size=250)

@@ -12,7 +12,6 @@ import zarr
 from table_helpers import load, opened
 
 from ebem_dist.errors import InputError
-from ebem_dist.sources.tables import records
 from ebem_dist.sources.tables.reading import choose_columns, read_identifiers, read_rows
 
 DATA = np.random.default_rng(0).normal(size=(5000, 3))
@@ -51,8 +50,8 @@ FILES = {
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(records, "_SHARD_ROWS", 1000)
-    monkeypatch.setattr(records, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr("ebem_dist.sources.tables.sizes._SHARD_ROWS", 1000)
+    monkeypatch.setattr("ebem_dist.sources.tables.sizes._BLOCK_VALUES", 1)
 
 
 @pytest.mark.parametrize("name", FILES)

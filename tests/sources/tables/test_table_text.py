@@ -7,13 +7,13 @@ import pytest
 from table_helpers import load, opened
 
 from ebem_dist.errors import InputError, UsageError
-from ebem_dist.sources.tables import text
 from ebem_dist.sources.tables.reading import (
     TextOptions,
     choose_columns,
     read_identifiers,
     read_rows,
 )
+from ebem_dist.sources.tables.text import reader
 
 POINTS = [[1.5, -20.0], [3.25, 40.0], [0.5, 7.0]]
 BODY = "1.5,-20\n3.25,40\n0.5,7\n"
@@ -32,8 +32,8 @@ def saved(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(text, "_HEAD_CHARACTERS", 200)
-    monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 97)
+    monkeypatch.setattr(reader, "_HEAD_CHARACTERS", 200)
+    monkeypatch.setattr(reader, "_BLOCK_CHARACTERS", 97)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,9 @@ def test_a_stray_word_matters_only_in_a_chosen_column(saved):
     "ids", [["007", "8"], ["1.10", "1.1"], ["NA", "b"], [2**62 + 1, 5], ["9" * 25, "1"]]
 )
 def test_identifiers_stay_as_written(saved, ids):
-    table = opened(saved(f"code,x\n{ids[0]},0.5\n{ids[1]},1.5\n"))
+    table = opened(
+        saved(f"code,x\n{ids[0]},0.5\n{ids[1]},1.5\n"), TextOptions(as_written=("Code",))
+    )
     selection = choose_columns([table], id_column="code")
     assert read_identifiers(table, selection, 0, 2).to_pylist() == ids
 

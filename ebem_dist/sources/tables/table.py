@@ -1,20 +1,14 @@
 """What is known about an opened table, and what each format provides."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ebem_dist.arrays import Array
-from ebem_dist.errors import InputError, UsageError
+from ebem_dist.errors import UsageError
 from ebem_dist.sources.listing.entry import Entry
 
-MAX_FEATURES = 1024
-MAX_COLUMNS = 4096
 NUMBERS, TEXT, EMPTY = "numbers", "text", "empty"
-
-_SHARD_VALUES = 1 << 22
-_SHARD_ROWS = 1 << 20
-_BLOCK_VALUES = 1 << 18
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
@@ -29,6 +23,8 @@ class TextOptions:
     skip_rows: int | None = None
     """Lines to drop from the top, blank lines and comments included."""
     encoding: str | None = None
+    as_written: tuple[str, ...] | None = None
+    """Columns to keep as text too, because they will be read as ids. None keeps all."""
 
     def __post_init__(self) -> None:
         mark = self.delimiter
@@ -57,8 +53,11 @@ class Column:
     """What the table's source calls the column."""
     kind: str
     """NUMBERS, or what it holds instead, in words for the user."""
-    single: bool = False
-    """Whether float32 holds every value of its type."""
+    text_key: str | None = None
+    """Where the source keeps the cells as they were written, if `key` gives them as numbers."""
+    written_as_integers: bool = False
+    """Whether that text loses nothing as int64."""
+    fits_float32: bool = False
     index: bool = False
     """Whether the file marks it as a data frame's index."""
     whole: bool = False
@@ -76,11 +75,8 @@ class Column:
 class Source(Protocol):
     """Where a table's rows are. Holds paths, never open files."""
 
-    def numbers(self, keys: Sequence[str], start: int, stop: int) -> Iterator[Sequence[Array]]:
-        """Successive blocks of rows, each as one 1-D array for each key."""
-
-    def cells(self, key: str, start: int, stop: int) -> Any:
-        """One column exactly as stored, as a pyarrow array."""
+    def blocks(self, keys: Sequence[str], start: int, stop: int) -> Iterator[Sequence[Any]]:
+        """Successive blocks of those rows, each as a 1-D NumPy or Arrow array for each key."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,48 +84,11 @@ class Table:
     entry: Entry
     rows: int
     columns: tuple[Column, ...]
-    shard_rows: int
-    """The length of the pieces in which this file is cheapest to read."""
     source: Source
+    shard_rows: int = 1
+    """The rows that one task reads. An opener gives those that its format decodes at a time."""
 
 
-@dataclass(frozen=True, slots=True)
-class Selection:
-    """The part that each column plays."""
-
-    features: tuple[str, ...]
-    weight: str | None = None
-    identifier: str | None = None
-    passed_over: dict[str, str] = field(default_factory=dict)
-    """The reason for each column that was left out without being asked."""
-    needs_identifier: bool = False
-    """Whether the user named the identifier, so that every file must have it."""
-
-
-def shard_length(width: int, unit: int = 1) -> int:
-    """Rows in a piece of a table with this many numeric columns, in whole units if they fit."""
-    target = min(_SHARD_ROWS, _SHARD_VALUES // max(width, 1))
-    return target if unit > 2 * target else unit * max(1, target // unit)
-
-
-def block_length(width: int) -> int:
-    """Rows to move at a time: few enough to stay in cache while columns become rows."""
-    return max(2048, _BLOCK_VALUES // max(width, 1))
-
-
-def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
-    """Cut a range of rows at the multiples of step."""
-    while start < stop:
-        end = min(stop, (start // step + 1) * step)
-        yield start, end
-        start = end
-
-
-def check_shape(rows: int, width: int) -> None:
-    if width > MAX_COLUMNS:
-        raise InputError(
-            f"it has {width:,} columns and the limit is {MAX_COLUMNS:,}; "
-            "if each column is a point, transpose it, and otherwise keep fewer columns"
-        )
-    if not rows or not width:
-        raise InputError("it holds no rows of data; write it again or leave it out")
+def fold(name: str) -> str:
+    """A column's name without the differences that people do not mean."""
+    return unicodedata.normalize("NFC", name).strip().casefold()

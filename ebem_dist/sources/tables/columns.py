@@ -1,23 +1,21 @@
 """Which columns are features, which is the weight, and which names the rows."""
 
 import difflib
-import unicodedata
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from ebem_dist.errors import InputError
-from ebem_dist.sources.tables.records import (
-    EMPTY,
-    MAX_FEATURES,
-    NUMBERS,
-    TEXT,
-    Column,
-    Selection,
-    Table,
-)
-from ebem_dist.sources.tables.spelling import is_plain_id, is_qualified_id
+from ebem_dist.sources.tables.sizes import MAX_FEATURES
+from ebem_dist.sources.tables.table import EMPTY, NUMBERS, TEXT, Column, Table, fold
 
+PLAIN_ID = re.compile(
+    r"(?i)(id|u?uid|guid|idx|index|key|no|nr|#|unnamed: ?0|__index_level_\d+__"
+    r"|(row|record|serial)[ _.]?(id|no|nr|num|number|index|names?)?)\.?"
+)
+_QUALIFIED_ID = re.compile(r"(?i:.*[ _.-](id|uuid)|id[ _.-].*|objid)|.*[a-z](Id|ID)")
+"""Such as source_id or CustomerID, which may also refer to rows of another table."""
 _NAMED, _INDEX, _COUNTER, _REFERENCE = _ID_REASONS = (
     "a row number or id, by its name",
     "the index of a data frame",
@@ -27,6 +25,19 @@ _NAMED, _INDEX, _COUNTER, _REFERENCE = _ID_REASONS = (
 """The best default identifier first."""
 
 
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The part that each column plays."""
+
+    features: tuple[str, ...]
+    weight: str | None = None
+    identifier: str | None = None
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """The reason for each column that was left out without being asked."""
+    needs_identifier: bool = False
+    """Whether the user named the identifier, so that every file must have it."""
+
+
 class _Names:
     """Columns by name: as spelt, or else regardless of case and surrounding spaces."""
 
@@ -34,10 +45,10 @@ class _Names:
         self._exact = {column.name: column for column in columns}
         self._loose: dict[str, list[Column]] = defaultdict(list)
         for column in columns:
-            self._loose[_fold(column.name)].append(column)
+            self._loose[fold(column.name)].append(column)
 
     def get(self, name: str) -> Column | None:
-        matches = [self._exact[name]] if name in self._exact else self._loose.get(_fold(name), [])
+        matches = [self._exact[name]] if name in self._exact else self._loose.get(fold(name), [])
         if len(matches) > 1:
             spellings = " or ".join(repr(column.name) for column in matches)
             raise InputError(f"column {name!r} may mean {spellings}; spell it exactly")
@@ -46,7 +57,7 @@ class _Names:
     def __getitem__(self, name: str) -> Column:
         if column := self.get(name):
             return column
-        close = difflib.get_close_matches(_fold(name), self._loose, n=1)
+        close = difflib.get_close_matches(fold(name), self._loose, n=1)
         hint = f"did you mean {self._loose[close[0]][0].name!r}? " if close else ""
         raise InputError(
             f"there is no column {name!r}; {hint}the columns are {_listed(list(self._exact))}"
@@ -113,14 +124,21 @@ def identifier_column(table: Table, selection: Selection) -> Column | None:
     return find(selection.identifier)
 
 
+def may_be_id(name: str, asked: Sequence[str] | None) -> bool:
+    """Whether a column of this name may be chosen as the id, so that a copy must keep its text."""
+    name = fold(name)
+    is_asked = asked is None or name in map(fold, asked)
+    return is_asked or bool(PLAIN_ID.fullmatch(name) or re.search("^id|id$", name))
+
+
 def _common_schema(tables: Sequence[Table], asked: Sequence[str]) -> list[Column]:
     """The columns of the largest group of like tables that has the names asked for."""
     if not tables:
         raise InputError("no table could be opened; check the inputs")
     groups: dict[frozenset[str], list[Table]] = defaultdict(list)
     for table in tables:
-        groups[frozenset(_fold(column.name) for column in table.columns)].append(table)
-    wanted = set(map(_fold, asked))
+        groups[frozenset(fold(column.name) for column in table.columns)].append(table)
+    wanted = set(map(fold, asked))
     peers = groups[max(groups, key=lambda names: (wanted <= names, len(groups[names])))]
     lookups = [(_Names(table.columns), table.rows) for table in peers]
     return [
@@ -148,13 +166,14 @@ def _id_reason(column: Column, names: _Names) -> str | None:
     if column.index:
         return _INDEX
     # A refractive "index" is a measurement, and "row" beside "col" is a position.
-    may_be_id = column.whole or column.kind in (TEXT, "categories")
-    is_position = _fold(column.name) == "row" and (names.get("col") or names.get("column"))
-    if is_plain_id(column.name) and not is_position and (may_be_id or _fold(column.name) == "id"):
+    is_discrete = column.whole or column.kind in (TEXT, "categories")
+    name = fold(column.name)
+    is_position = name == "row" and (names.get("col") or names.get("column"))
+    if PLAIN_ID.fullmatch(name) and not is_position and (is_discrete or name == "id"):
         return _NAMED
     if column.numeric and column.consecutive:
         return _COUNTER
-    return _REFERENCE if may_be_id and is_qualified_id(column.name) else None
+    return _REFERENCE if is_discrete and _QUALIFIED_ID.fullmatch(column.name.strip()) else None
 
 
 def _check_selection(selection: Selection) -> None:
@@ -176,10 +195,6 @@ def _check_selection(selection: Selection) -> None:
             f"column {max(used, key=used.count)!r} is given twice; "
             "name it once, in --columns or as --weight-column"
         )
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def _listed(items: list[str]) -> str:

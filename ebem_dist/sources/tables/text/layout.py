@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from ebem_dist.errors import InputError
-from ebem_dist.sources.tables.lines import SPACE, is_comment, split
-from ebem_dist.sources.tables.records import TextOptions, check_shape
-from ebem_dist.sources.tables.spelling import is_number, is_plain_id, is_value
+from ebem_dist.sources.tables.columns import PLAIN_ID
+from ebem_dist.sources.tables.sizes import check_shape
+from ebem_dist.sources.tables.table import TextOptions
+from ebem_dist.sources.tables.text.blocks import SPACE, is_comment, records, split
+from ebem_dist.sources.tables.text.cells import is_number, is_value
 
 _SEPARATORS = ("\t", ";", "|", ",", SPACE)
-_BARE = ' \t,;|"'
 _SAMPLE_LINES = 400
 _SAMPLE_CHARACTERS = 1 << 17
 # 1,234 is left out: it may as well be a thousand and more.
@@ -25,50 +27,61 @@ class _Row(NamedTuple):
     text: str
     cells: list[str]
 
+    @property
+    def has_value(self) -> bool:
+        return any(map(is_value, self.cells))
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
     separator: str
     decimal: str
-    header: tuple[str, ...] | None
-    width: int
+    header: list[str] | None
+    samples: list[tuple[str, ...]]
+    """The opening cells of each column."""
     first_line: int
     """Where the data begin, counting from 1."""
-    promise: tuple[int, int] | None
-    """The line and the value of a row count that stands above the data."""
+    stated_count: tuple[int, int] | None
+    """The line and the value of a count of rows that stands above the data."""
+
+    def check_count(self, rows: int) -> None:
+        if self.stated_count and self.stated_count[1] != rows:
+            line, count = self.stated_count
+            raise InputError(
+                f"if line {line} is a count, it promises {count:,} rows, but there are {rows:,}. "
+                f"Otherwise {_misfit(line, self.first_line)}"
+            )
 
 
-def find_layout(lines: list[str], first: int, separator: str, options: TextOptions) -> Layout:
+def find_layout(lines: list[str], first: int, options: TextOptions) -> Layout:
     """`lines` begin at line number `first`, below any that the options skip."""
-    sample = _sample(lines)
-    width, _ = _usual_width(list(sample.values()), separator)
+    separator = options.delimiter or _find_separator(_sample(lines), options.decimal)
+    sample = _sample(text for _, text in records(lines, first, separator))
+    width, _ = _usual_width(sample, separator)
     check_shape(1, width)
-    texts = enumerate(lines[: max(sample) + 1], first)
-    opening = [_Row(n, text, split(text, separator)) for n, text in texts if text.strip(_BARE)]
+    comments = sum(line.split(maxsplit=1)[:1] == ["#"] for line in lines if "#" in line)
+    texts = islice(records(lines, first, separator), len(sample) + comments)
+    opening = [_Row(line, text, split(text, separator)) for line, text in texts]
     rows = [row for row in opening if not is_comment(row.text, separator, width)]
     numeric = _numeric_positions(rows, width)
     header, start = _header(rows, numeric, separator, width, options)
     above, body = rows[: start - (header is not None)], rows[start:]
     check_shape(len(body), width)
-    promise = None if header else _check_titles(above, body, separator, options)
+    stated_count = None if header else _check_titles(above, body, separator, options)
     if header is None and options.header is not False:
         header = _commented_header(opening, body[0], separator, width)
-    return Layout(
-        separator,
-        options.decimal or _decimal(body),
-        tuple(header) if header else None,
-        width,
-        body[0].line,
-        promise,
-    )
+    samples = list(zip(*(row.cells for row in body if len(row.cells) == width), strict=True))
+    check_shape(len(samples), width)
+    decimal = options.decimal or _decimal(body)
+    return Layout(separator, decimal, header, samples, body[0].line, stated_count)
 
 
-def _sample(lines: list[str]) -> dict[int, str]:
-    """The first lines that are neither empty nor plainly comments, by position."""
-    filled = (item for item in enumerate(lines) if item[1].strip(_BARE))
-    rows = list(islice((item for item in filled if item[1].split()[:1] != ["#"]), _SAMPLE_LINES))
+def _sample(lines: Iterable[str]) -> list[str]:
+    """The first lines that are neither empty nor plainly comments."""
+    filled = (line for line in lines if line.strip(' \t,;|"') and line.split()[:1] != ["#"])
+    rows = list(islice(filled, _SAMPLE_LINES))
     check_shape(len(rows), 1)
-    return dict(rows[: max(40, _SAMPLE_CHARACTERS // len(rows[-1][1]))])
+    return rows[: max(40, _SAMPLE_CHARACTERS // len(rows[-1]))]
 
 
 def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
@@ -78,9 +91,8 @@ def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (len(rows[0]), 0)
 
 
-def find_separator(head: list[str], decimal: str | None) -> str:
+def _find_separator(lines: list[str], decimal: str | None) -> str:
     """The first candidate that cuts most lines into the same number of cells."""
-    lines = list(_sample(head).values())
     fits = {mark: _usual_width(lines, mark) for mark in _SEPARATORS}
     spaced = split(lines[-1], SPACE)
     is_spaced = len(spaced) > 1 and all(is_value(cell) and cell[-1] != "," for cell in spaced)
@@ -92,7 +104,7 @@ def find_separator(head: list[str], decimal: str | None) -> str:
 
 
 def _numeric_positions(rows: list[_Row], width: int) -> list[int]:
-    full = [row.cells for row in rows if len(row.cells) == width and any(map(is_value, row.cells))]
+    full = [row.cells for row in rows if len(row.cells) == width and row.has_value]
     late = full[len(full) // 2 :]
     positions = [
         at
@@ -119,7 +131,7 @@ def _header(
         cells = [row.cells[at] for at in numeric if row.cells[at]]
         return any(map(is_number, cells)) or all(map(is_value, cells))
 
-    start = next((at for at, row in enumerate(rows) if holds_data(row) and _has_value(row)), 0)
+    start = next((at for at, row in enumerate(rows) if holds_data(row) and row.has_value), 0)
     if options.skip_rows is not None:
         start = 0 if holds_data(rows[0]) or options.header is not None else 1
     if options.header is False:
@@ -129,8 +141,7 @@ def _header(
         top -= 1
     names = _fit_names(rows[top - 1], rows[top:], separator, width) if top else None
     if names and _are_names(names, numeric):
-        _check_single_header(rows[:top], width)
-        _check_units(rows[top : top + 1])
+        _check_single_header(rows, top, width)
         return names, top
     if options.header or _is_numbered_header(rows[start:], numeric):
         names = _fit_names(rows[start], rows[start + 1 :], separator, width)
@@ -142,19 +153,6 @@ def _are_names(cells: list[str], numeric: list[int]) -> bool:
     """Words above the numbers, other than a title that a spreadsheet has padded with blanks."""
     is_title = numeric != [0] and not any(cells[1:])
     return not is_title and any(cells[at] and not is_value(cells[at]) for at in numeric)
-
-
-def _check_units(below: list[_Row]) -> None:
-    """A dash marks a missing value, but just below the names it also means "no unit"."""
-    if below and set(below[0].cells) - {""} == {"-"}:
-        raise InputError(
-            f"line {below[0].line} holds only dashes; remove it if it is a row of units, "
-            "or write NA if it is a point with missing values"
-        )
-
-
-def _has_value(row: _Row) -> bool:
-    return any(map(is_value, row.cells))
 
 
 def _fit_names(row: _Row, body: list[_Row], separator: str, width: int) -> list[str] | None:
@@ -169,16 +167,19 @@ def _fit_names(row: _Row, body: list[_Row], separator: str, width: int) -> list[
     return None
 
 
-def _check_single_header(rows: list[_Row], width: int) -> None:
-    """Of two full rows of words, either may be the names, and the second may be data."""
-    if len(rows) < 2:
-        return
-    upper, lower = rows[-2:]
+def _check_single_header(rows: list[_Row], top: int, width: int) -> None:
+    """Refuse a second row of names or a row of units beside the names, which are row `top - 1`."""
+    upper, lower = rows[max(0, top - 2)], rows[top - 1]
     is_full = len(upper.cells) == width and sum(map(bool, upper.cells)) >= min(2, width)
     if is_full and upper.line == lower.line - 1:
         raise InputError(
             f"lines {upper.line} and {lower.line} both look like column names; give --skip-rows "
             f"{upper.line} to use the second, or --skip-rows {lower.line} --no-header for neither"
+        )
+    if top < len(rows) and set(rows[top].cells) - {""} == {"-"}:
+        raise InputError(
+            f"line {rows[top].line} holds only dashes; remove it if it is a row of units, "
+            "or write NA if it is a point with missing values"
         )
 
 
@@ -193,7 +194,7 @@ def _is_numbered_header(rows: list[_Row], numeric: list[int]) -> bool:
     below = [row.cells[at] for row in rows[1:] if len(row.cells) == len(cells) for at in numeric]
     stands_out = len(below) >= 10 and sum(map(str.isdecimal, below)) < len(below) / 10
     is_rising = all(int(a) < int(b) for a, b in pairwise(top))
-    if is_rising and (stands_out or is_plain_id(cells[0]) or cells[0].lower() == "name"):
+    if is_rising and (stands_out or PLAIN_ID.fullmatch(cells[0]) or cells[0].lower() == "name"):
         raise InputError(
             f"line {rows[0].line} ({rows[0].text[:60]!r}) may be column names or a point; "
             "give --header or --no-header"
@@ -210,22 +211,22 @@ def _check_titles(
     """
     # "x" over "1,5" is more likely one column with decimal commas than a title over two.
     may_be_decimal = separator == "," and all(c.lstrip("-").isdecimal() for c in body[0].cells)
-    promise = None
+    stated_count = None
     for row in above:
         counts = [int(cell) for cell in row.cells if cell.isdecimal()]
         if len(counts) == len(row.cells) and counts[1:2] in ([], [len(body[0].cells)]):
-            promise = row.line, counts[0]
+            stated_count = row.line, counts[0]
             if len(above) == 1:
                 continue
         is_short = sum(map(bool, row.cells)) == 1 and not may_be_decimal
         is_apart = separator == SPACE and above[-1].line < body[0].line - 1
         is_title = (is_short or is_apart) and not all(map(is_value, row.cells))
         if not is_title or options.skip_rows is not None:
-            raise misfit(row.line, body[0].line)
-    return promise
+            raise _misfit(row.line, body[0].line)
+    return stated_count
 
 
-def misfit(line: int, first_line: int) -> InputError:
+def _misfit(line: int, first_line: int) -> InputError:
     return InputError(
         f"line {line} does not have the same columns as the rows from line {first_line} on; "
         f"repair it, give --skip-rows {first_line - 1} to leave it out, "

@@ -1,0 +1,1 @@
+"""Delimited text, read by Arrow once the layout of the file has been worked out."""
