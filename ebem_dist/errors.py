@@ -11,3 +11,27 @@ class InputError(EbemError, ValueError):
 
 class UsageError(EbemError, ValueError):
     """The settings are wrong, or do not suit the input or the output."""
+
+
+class InputChanged(InputError):
+    """An input changed while it was being read, so the next run is to take it up."""
+
+    def __str__(self) -> str:
+        return "it changed while it was being read, and will be taken up by the next run"
+
+
+class InputEmpty(InputError):
+    """An input is readable, but holds no data."""
+
+    def __str__(self) -> str:
+        return "it has no valid pixel; check its mask, alpha channel or no-data value"
+
+
+class InputCrashed(InputError):
+    """An input brought down each worker that read it."""
+
+    def __str__(self) -> str:
+        return (
+            "it stopped every worker that tried it, by a crash in its decoder or for lack of "
+            "memory; save it again in another form, or give the workers more memory"
+        )

@@ -1,9 +1,11 @@
-"""Local paths and fsspec URLs behind one small set of calls."""
+"""The one file layer: local paths and fsspec URLs behind one small set of calls."""
 
 import os
 import re
+import shutil
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from stat import S_ISDIR
@@ -89,10 +91,79 @@ def open_binary(path: str) -> BinaryIO:
 
 def read_bytes(path: str) -> bytes:
     with reporting(path):
-        if not is_url(path):
-            return Path(path).read_bytes()
-        system, inner = _remote(path)
-        return bytes(system.cat_file(inner))
+        return read(path)
+
+
+def read(path: str) -> bytes:
+    """Like `write`, `names_in` and `remove`, this leaves the wording of errors to its caller."""
+    if not is_url(path):
+        return Path(path).read_bytes()
+    system, inner = _remote(path)
+    return bytes(system.cat_file(inner))
+
+
+def write(path: str, data: bytes, *, exclusive: bool = False) -> None:
+    """Replace a file in one step. With `exclusive`, raise FileExistsError if there is one."""
+    if not is_url(path):
+        with replacing(Path(path), exclusive=exclusive) as draft:
+            draft.write_bytes(data)
+        return
+    system, inner = _remote(path)
+    try:
+        system.pipe_file(inner, data, mode="create" if exclusive else "overwrite")
+    except OSError:
+        # s3fs recognises the refusal only in the words of Amazon's own servers.
+        if exclusive and system.exists(inner):
+            raise FileExistsError(inner) from None
+        raise
+
+
+@contextmanager
+def replacing(target: Path, *, exclusive: bool = False) -> Iterator[Path]:
+    """The one atomic write: a path to fill, which takes the target's place once it is whole."""
+    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    if not target.parent.is_dir():
+        target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield draft
+        if exclusive:
+            _claim(draft, target)
+        else:
+            draft.replace(target)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def _claim(draft: Path, target: Path) -> None:
+    """Move a file to where there is none. A link, unlike a rename, never replaces one."""
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        raise
+    except OSError:  # A file system without links.
+        target.touch(exist_ok=False)
+        draft.replace(target)
+    draft.unlink(missing_ok=True)
+
+
+def names_in(folder: str) -> list[str]:
+    """Raises NotADirectoryError if the path is a file."""
+    if not is_url(folder):
+        return sorted(os.listdir(folder))  # noqa: PTH208 - a Path for each name is slow
+    names = sorted(basename(node.path) for node in _remote_children(folder))
+    if not names and (node := look_up(folder)) and not node.is_folder:
+        raise NotADirectoryError(folder)
+    return names
+
+
+def remove(folder: str) -> None:
+    if not is_url(folder):
+        shutil.rmtree(folder)
+        return
+    system, inner = _remote(folder)
+    system.rm(inner, recursive=True)
 
 
 def look_up(path: str) -> Node | None:
@@ -141,9 +212,8 @@ def _local_node(path: str, is_link: bool) -> Node:
 def _remote(url: str) -> tuple[Any, str]:
     import fsspec
 
-    system, inner = fsspec.url_to_fs(url)
-    system.invalidate_cache(inner)  # A cached listing would hide changes from a long-lived worker.
-    return system, inner
+    # A cached listing would hide changes from a long-lived worker.
+    return cast(tuple[Any, str], fsspec.url_to_fs(url, use_listings_cache=False))
 
 
 def _remote_children(folder: str) -> Iterator[Node]:

@@ -6,9 +6,11 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from ebem_dist.errors import UsageError
+from ebem_dist.model.label import Label
+from ebem_dist.settings import Settings
 from ebem_dist.store import images, tables
 from ebem_dist.store.folder import Folder
-from ebem_dist.store.records import Label, Record
+from ebem_dist.store.records import Record
 from ebem_dist.store.root import Root
 
 if TYPE_CHECKING:
@@ -71,7 +73,13 @@ class Store:
     @property
     def groups(self) -> list[str]:
         """What `--group` was given."""
-        return list(self.generation.settings["labelling"].get("group", ()))
+        return list(self.settings.labelling.group)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Those that made the model and the labels."""
+        stored = self.generation.settings
+        return Settings.of(self.kind, stored["model"] | stored["labelling"])
 
     @property
     def names(self) -> list[str]:
@@ -159,13 +167,13 @@ class Store:
 
     def fitted(self, name: str | None = None) -> "FittedModel":
         """The stored model with its features and history; that of one image if it has its own."""
-        from ebem_dist.model.record import FittedModel
+        from ebem_dist.store.model_schema import from_bundle, from_json
 
         if name is not None and self.record(name).components is not None:
-            return FittedModel.from_json(self.notes(name)["model"])
+            return from_json(self.notes(name)["model"])
         if (bundle := self.generation.model()) is None:
             raise UsageError(f"{self.root.folder} has a model for each image. Use model_of(name).")
-        return FittedModel.from_bundle(bundle)
+        return from_bundle(bundle)
 
     @cached_property
     def model(self) -> "EBEM":

@@ -44,16 +44,16 @@ def test_completion(typed, offered):
 
 def test_flags_override_a_job_file(tmp_path, monkeypatch):
     jobs, path = [], tmp_path / "job.toml"
-    monkeypatch.setattr(cli, "_execute", lambda job, options: jobs.append(job))
+    monkeypatch.setattr(cli.jobs, "execute", lambda job, options: jobs.append(job))
     path.write_text(
         'command = "segment"\ninputs = "a"\noutput = "a.zarr"\n'
         "k = 3\nseed = 5\nsmooth = true\nstrength = 2"
     )
     invoke("run", path)
     invoke("run", path, "b", "-o", "b.zarr", "-k", 4, "--no-smooth", "--group", "x=1", "y=2,3")
-    assert [(job.inputs, job.output, job.settings.chosen()) for job in jobs] == [
+    assert [(job.inputs, job.output, job.given) for job in jobs] == [
         (("a",), "a.zarr", {"k": 3, "seed": 5, "smooth": True, "strength": 2}),
-        (("b",), "b.zarr", {"k": 4, "seed": 5, "group": ["x=1", "y=2,3"]}),
+        (("b",), "b.zarr", {"k": 4, "seed": 5, "smooth": False, "group": ("x=1", "y=2,3")}),
     ]
 
 

@@ -19,7 +19,7 @@ from naive import blobs
 from PIL import Image
 
 from ebem_dist.cli import cli
-from ebem_dist.jobs.settings import FIELDS, choices, flag
+from ebem_dist.settings import SETTINGS, flag
 
 ROOT = Path(__file__).parent.parent
 KINDS = {
@@ -47,16 +47,10 @@ def settings_page():
     parts = [INTRODUCTION]
     for kind, heading in KINDS.items():
         rows = [f"{heading}\n", "| Flag | For | Default | Meaning |", "|---|---|---|---|"]
-        for name, field in FIELDS.items():
-            facts = field.metadata
-            if facts["kind"] == kind:
-                value = ("|".join(choices(name)) or facts["metavar"] or "").replace("|", r"\|")
-                usage = f"{flag(name)} {value}".strip()
-                usage += f"`, `--no-{flag(name)[2:]}" * (field.type == bool | None)
-                default = field.default if field.default not in (None, (), False) else ""
-                rows.append(
-                    f"| `{usage}` | {facts['only'] or 'both'} | {default} | {facts['help']} |"
-                )
+        for one in (one for one in SETTINGS.values() if one.effect == kind):
+            value = ("|".join(one.choices) or one.metavar or "").replace("|", r"\|")
+            usage, default = f"{flag(one.name)} {value}".strip(), one.default_text(one.only)
+            rows.append(f"| `{usage}` | {one.only or 'both'} | {default} | {one.help} |")
         parts.append("\n".join(rows) + "\n")
     return "\n".join(parts)
 

@@ -19,7 +19,7 @@ from ebem_dist.engine.monitor.progress import Progress
 from ebem_dist.errors import UsageError
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.run import run
-from ebem_dist.jobs.settings import Settings
+from ebem_dist.settings import checked
 
 PIPELINES = sorted((Path(__file__).parent.parent / "pipelines").iterdir())
 START = 'command = "segment"\ninputs = ["photos"]\noutput = "out.zarr"\n'
@@ -91,17 +91,17 @@ def test_a_pipeline_finds_what_was_drawn(path, tmp_path, monkeypatch, client):
 @pytest.mark.parametrize("path", PIPELINES, ids=lambda path: path.stem)
 def test_a_pipelines_suggestions_are_settings(path):
     suggested = tomllib.loads("\n".join(re.findall(r"^# (\w+ = .*)", path.read_text(), re.M)))
-    assert Settings.of(suggested).chosen().keys() == suggested.keys()
+    assert checked(suggested).keys() == suggested.keys()
 
 
 def test_a_job_file_as_windows_saves_it(tmp_path):
     text = START.replace("segment", "Segment") + 'min-region = 9\nfeatures = "Lab"\n'
     text += "masks = 'C:\\new'\n[group]\npore = [1, 2]\ngrain = 3\n"
     (tmp_path / "job.toml").write_text(text, "utf-8-sig", newline="\r\n")
-    assert Job.load(tmp_path / "job.toml", {}).settings.chosen() == {
+    assert Job.load(tmp_path / "job.toml", {}).given == {
         "features": "lab",
         "masks": "C:\\new",
-        "group": ["pore=1,2", "grain=3"],
+        "group": ("pore=1,2", "grain=3"),
         "min_region": 9,
     }
 

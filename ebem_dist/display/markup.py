@@ -12,9 +12,9 @@ from ebem_dist.display.embedding import figure_url
 from ebem_dist.display.plots import feature_names, plot_history, plot_model
 from ebem_dist.display.text import brief, counted, encodable
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.model.legend import distinct_colour, legend_of
+from ebem_dist.model.label import Label, distinct_colour
+from ebem_dist.model.legend import legend_of
 from ebem_dist.model.record import FittedModel
-from ebem_dist.store.records import Label
 
 _MOST_FEATURES = 7
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebem_dist.arrays import Array
+from ebem_dist.model.label import Label
 from ebem_dist.sources.images.header import RGB_NAMES, Header
-from ebem_dist.store.records import Label
 
 _STRETCH_SAMPLE = 1 << 18
 

@@ -15,9 +15,8 @@ from ebem_dist.display.pictures import palette
 from ebem_dist.display.previews import Preview
 from ebem_dist.display.text import printable
 from ebem_dist.growth.result import Step
-from ebem_dist.model.legend import distinct_colour
+from ebem_dist.model.label import Label, distinct_colour
 from ebem_dist.model.record import FittedModel, _cloud
-from ebem_dist.store.records import Label
 
 _GREYS = LinearSegmentedColormap.from_list("cloud", ["#ffffff", "#2b3440"])
 _BLUE, _ORANGE, _FAINT = "#2563a8", "#c2570c", "#8a929c"

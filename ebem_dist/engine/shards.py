@@ -63,7 +63,7 @@ class Loaded:
 class Unreadable(InputError):
     """Some inputs must be left out, and the fit begun again."""
 
-    def __init__(self, causes: dict[str, str]) -> None:
+    def __init__(self, causes: dict[str, InputError]) -> None:
         super().__init__(causes)
         self.causes = causes
 
@@ -98,7 +98,7 @@ def shard(items: Sequence[Item], d: int, measure: Callable[[Any], int] = _SIZE) 
     return list(batched(items, values / d, 4096, measure))
 
 
-def _runs(pieces: Sequence[Piece], causes: dict[str, str]) -> Iterator[Weighted]:
+def _runs(pieces: Sequence[Piece], causes: dict[str, InputError]) -> Iterator[Weighted]:
     """The readable rows, with small pieces joined. Failures go into `causes`."""
     parts: list[Weighted] = []
     values = 0
@@ -111,7 +111,7 @@ def _runs(pieces: Sequence[Piece], causes: dict[str, str]) -> Iterator[Weighted]
                     yield _joined(parts)
                     parts, values = [], 0
         except InputError as error:
-            causes[piece.name] = str(error)
+            causes[piece.name] = error
     if parts:
         yield _joined(parts)
 
@@ -123,11 +123,11 @@ def _joined(parts: list[Weighted]) -> Weighted:
     return np.concatenate([rows for rows, _ in parts]), np.concatenate(weights) if weights else None
 
 
-_Survey = tuple[list[Summary], dict[str, str]]
+_Survey = tuple[list[Summary], dict[str, InputError]]
 
 
 def _survey(pieces: Sequence[Piece], index: int, rate: float, seed: int) -> _Survey:
-    causes: dict[str, str] = {}
+    causes: dict[str, InputError] = {}
     runs = enumerate(_runs(pieces, causes))
     parts = [summarise(*run, rate, [seed, index, number]) for number, run in runs]
     return _merge_surveys([(parts, causes)])
@@ -140,7 +140,7 @@ def _merge_surveys(surveys: Sequence[_Survey]) -> _Survey:
 
 
 def _blocks(pieces: Sequence[Piece], frame: Frame, dtype: Any) -> Iterator[Block]:
-    causes: dict[str, str] = {}
+    causes: dict[str, InputError] = {}
     for rows, weights in _runs(pieces, causes):
         yield pack(rows, usable_weights(rows, weights), frame, dtype)
     if causes:

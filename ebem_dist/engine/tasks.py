@@ -90,7 +90,7 @@ def merged(
 
 
 class Engine:
-    """Without a client, graphs run on Dask's default scheduler and `map` is not available."""
+    """Without a client, graphs run on Dask's default scheduler and `map` runs in this thread."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class Engine:
     @property
     def slots(self) -> int:
         """How many tasks can run at once, when every worker has arrived."""
-        return max(self._expected, sum(self.client.nthreads().values()))
+        return max(self._expected, sum(self._client.nthreads().values()) if self._client else 1)
 
     @property
     def memory(self) -> float:
@@ -166,6 +166,9 @@ class Engine:
         A crash takes healthy tasks with it, so batches that were hit run again with nothing
         beside them, and in halves, until `crashed` can stand for the one item to blame.
         """
+        if self._client is None:
+            yield from (function(batch, *shared) for batch in batches)
+            return
         held = [self.client.submit(_open, _Opaque(value), key=_key("share")) for value in shared]
         finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         running: dict[Future[Any], Sequence[Item]] = {}

@@ -73,7 +73,7 @@ def lazy_source(x: Any, weights: Any, threads: int) -> RowSource:
     import dask.array as da
     from distributed import Client
 
-    from ebem_dist.engine.clusters.start import spare_memory
+    from ebem_dist.engine.resources import spare_memory
     from ebem_dist.engine.shards import Loaded, Shards, shard
     from ebem_dist.engine.tasks import Engine, task
 

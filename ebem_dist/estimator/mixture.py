@@ -22,8 +22,9 @@ from ebem_dist.growth.fitting import Rows, RowSource, fit
 from ebem_dist.growth.starts import STARTS
 from ebem_dist.mixture.family import COVARIANCES, Family
 from ebem_dist.mixture.predictor import Predictor
-from ebem_dist.model.legend import grouping_of
-from ebem_dist.model.record import FittedModel, step_facts
+from ebem_dist.model.classes import grouping_of
+from ebem_dist.model.record import FittedModel
+from ebem_dist.store.model_schema import step_facts
 from ebem_dist.store.models import load_model, save_model
 
 if TYPE_CHECKING:
@@ -190,7 +191,7 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
     @classmethod
     def of(cls, fitted: FittedModel) -> Self:
         """The estimator for a model that was fitted elsewhere."""
-        estimator = cls(covariance_type=fitted.shape)
+        estimator: Self = cls().set_params(covariance_type=fitted.shape)
         estimator.n_features_in_ = len(fitted.names)
         estimator._adopt(fitted)
         estimator._by_name = not all(name.isdigit() for name in fitted.names)

@@ -10,33 +10,15 @@ from sklearn.utils import check_random_state
 
 from ebem_dist.errors import UsageError
 from ebem_dist.growth.options import FitOptions
-from ebem_dist.jobs.settings import FIELDS, check_value
 from ebem_dist.mixture.threads import available_cores
-
-_SHARED = (
-    *("max_components", "covariance_type", "stop", "threshold", "penalty", "min_gain", "entropy"),
-    *("split", "growth", "R", "m0", "noise", "select_features"),
-)
-"""Those that are also settings of the jobs, and are checked by the same limits."""
+from ebem_dist.settings import SETTINGS
+from ebem_dist.settings.fitting import Search
 
 
 @dataclass(repr=False, eq=False)
-class Parameters(BaseEstimator):  # type: ignore[misc]
+class Parameters(Search, BaseEstimator):  # type: ignore[misc]
     n_components: int | None = None
     _: KW_ONLY
-    max_components: int = FitOptions.max_components
-    covariance_type: str = FitOptions.covariance_type
-    stop: str = FitOptions.stop
-    threshold: float | None = FitOptions.threshold
-    penalty: float = FitOptions.penalty
-    min_gain: float = FitOptions.min_gain
-    entropy: str = FitOptions.entropy
-    split: str = FitOptions.split
-    growth: str = FitOptions.growth
-    R: float = FitOptions.R
-    m0: int = FitOptions.m0
-    noise: bool | None = FitOptions.noise
-    select_features: bool = FitOptions.select_features
     resolution: Any = FitOptions.resolution
     reg_covar: float | None = FitOptions.reg_covar
     tol: float = FitOptions.tol
@@ -45,12 +27,13 @@ class Parameters(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None = None
 
     def _plan(self, **more: Any) -> FitOptions:
-        shared = {name: getattr(self, name) for name in _SHARED}
-        for name, value in shared.items():
-            if value is not None or FIELDS[name].default is not None:
-                check_value(name, value, name)
+        shared = {
+            name: SETTINGS[name].check(value, name)
+            for name, value in self.search_values().items()
+            if value is not None or SETTINGS[name].default is not None
+        }
         if self.n_components is not None:
-            check_value("k", self.n_components, "n_components")
+            SETTINGS["k"].check(self.n_components, "n_components")
         require("max_iter", self.max_iter, Integral, 1)
         require("tol", self.tol, Real, 0)
         require("reg_covar", self.reg_covar or 0, Real, 0)

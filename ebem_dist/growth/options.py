@@ -4,26 +4,14 @@ from dataclasses import dataclass
 
 from ebem_dist.arrays import Array
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.settings.fitting import Search
 
 
-@dataclass(frozen=True)
-class FitOptions:
+@dataclass(kw_only=True)
+class FitOptions(Search):
     """`EBEM` documents each field. The defaults suit point sets."""
 
     n_components: int | None = None
-    max_components: int = 256
-    covariance_type: str = "auto"
-    stop: str = "mdl"
-    threshold: float | None = None
-    penalty: float = 0.5
-    min_gain: float = 0.005
-    entropy: str = "knn"
-    split: str = "likelihood"
-    growth: str = "split"
-    R: float = 5.0
-    m0: int = 10
-    noise: bool | None = None
-    select_features: bool = False
     resolution: float | Array | None = None
     reg_covar: float | None = None
     tol: float = 1e-4

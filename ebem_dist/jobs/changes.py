@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from ebem_dist.fs import look_up
-from ebem_dist.jobs.settings import Settings
+from ebem_dist.settings.running import Running
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.images import erase_packed
 from ebem_dist.store.records import Record
@@ -33,7 +33,7 @@ def compare(
     records: dict[str, Record],
     entries: Sequence[Entry],
     fingerprint: Callable[[Entry], str],
-    settings: Settings,
+    settings: Running,
 ) -> Changes:
     changes, newest = Changes(), time.time() - settings.min_age
     for entry in entries:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ebem_dist.errors import UsageError
-from ebem_dist.jobs.settings import FIELDS, IMAGES, POINTS, Settings, refuse_unknown
+from ebem_dist.settings import IMAGES, POINTS, SETTINGS, Settings, checked, refuse_unknown
 
 Location = str | os.PathLike[str]
 COMMANDS = {"segment": IMAGES, "label": POINTS, "fit": None}
@@ -23,8 +23,14 @@ class Job:
     command: str
     inputs: tuple[str, ...]
     output: str
-    settings: Settings
+    given: dict[str, Any]
+    """The settings that the user gave, checked."""
     kind: str
+
+    @property
+    def settings(self) -> Settings:
+        """Those given, and the defaults of the others."""
+        return Settings.of(self.kind, self.given)
 
     @property
     def labels(self) -> bool:
@@ -40,10 +46,11 @@ class Job:
     ) -> "Job":
         several = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         paths = tuple(os.fspath(one) for one in several)
-        settings = Settings.of(given)
-        kind = COMMANDS[command] or _kind(paths, os.fspath(output), settings)
-        settings.check(kind)
-        return cls(command, paths, os.fspath(output), settings, kind)
+        given = checked(given)
+        kind = COMMANDS[command] or _kind(paths, os.fspath(output), given)
+        job = cls(command, paths, os.fspath(output), given, kind)
+        job.settings.check()
+        return job
 
     @classmethod
     def load(cls, path: Location, overrides: Mapping[str, Any]) -> "Job":
@@ -87,20 +94,24 @@ def _read(path: Location) -> dict[str, Any]:
         if name != "separator" and any(re.search("[\b-\r]", str(item)) for item in items):
             raise UsageError(f"{key} is {value!r}, with a control character. {_BACKSLASHES}")
         given[name] = value
-    refuse_unknown(given, [*_PLACES, *FIELDS])
+    refuse_unknown(given, [*_PLACES, *SETTINGS])
     return given
 
 
-def _kind(inputs: Sequence[str], output: str, settings: Settings) -> str:
+def _kind(inputs: Sequence[str], output: str, given: dict[str, Any]) -> str:
     """Images or points: by the settings if they are for one kind, else by what there is."""
     from ebem_dist.sources.listing.search import IMAGE_SUFFIXES, POINT_SUFFIXES, find
     from ebem_dist.store.folder import Folder
 
-    if implied := {FIELDS[name].metadata["only"] for name in settings.chosen()} - {None}:
-        return str(min(implied))
+    if implied := {SETTINGS[name].only for name, value in given.items() if value} - {None}:
+        return min(map(str, implied))
     suffixes = {*IMAGE_SUFFIXES, *POINT_SUFFIXES}
     found = find(
-        inputs, suffixes, include=settings.include, exclude=settings.exclude, skip=[output]
+        inputs,
+        suffixes,
+        include=given.get("include", ()),
+        exclude=given.get("exclude", ()),
+        skip=[output],
     )
     for entry in found:
         if entry.name.lower().endswith(".zarr"):

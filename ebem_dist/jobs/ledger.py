@@ -4,14 +4,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
+from ebem_dist.errors import InputEmpty
 from ebem_dist.fs import redact
-from ebem_dist.jobs.work import EMPTY, add_up, failure
+from ebem_dist.jobs.failures import failure
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.manifest import Manifest
 from ebem_dist.store.records import Record
 
 _FLUSH_EVERY = 2.0
+
+
+def add_up(parts: Sequence[Record]) -> Record:
+    """The record of an input from those of its pieces."""
+    if undone := [part for part in parts if part.status != "done"]:
+        return min(undone, key=lambda part: (part.status != "pending", part.cause))
+    counts = tuple(map(sum, zip_longest(*(part.counts for part in parts), fillvalue=0)))
+    return replace(parts[0], counts=counts, unexplained=sum(part.unexplained for part in parts))
 
 
 class Ledger:
@@ -47,7 +57,7 @@ class Ledger:
     def close(self, record: Record) -> None:
         entry = self._entries[record.name]
         if record.status == "done" and record.axes and not any(record.counts[1:]):
-            record = failure(record.name, EMPTY)
+            record = failure(record.name, InputEmpty())
         self._counts[record.status] += 1
         self._counts["drift"] += record.drifts
         paths = tuple(map(redact, entry.paths))

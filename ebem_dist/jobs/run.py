@@ -1,54 +1,28 @@
-"""Running the fit, segment and label jobs: the checks, the store's lease and the cluster."""
+"""A job from start to end: its plan, the store's lease and the cluster; or the plan alone."""
 
-import re
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from dask.utils import format_bytes
 from distributed import Client
 
-from ebem_dist.engine.clusters.config import configure
+from ebem_dist.engine.clusters.config import resources_of
 from ebem_dist.engine.clusters.start import start
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.engine.monitor.progress import Progress
-from ebem_dist.engine.resources import Resources, memory_size
+from ebem_dist.engine.shards import batched
 from ebem_dist.engine.tasks import Engine
-from ebem_dist.errors import InputError, UsageError
-from ebem_dist.fs import redact
-from ebem_dist.jobs.driver import Driver
-from ebem_dist.jobs.generations import Course, choose
+from ebem_dist.errors import InputError
 from ebem_dist.jobs.job import Job
+from ebem_dist.jobs.opening import open_inputs
+from ebem_dist.jobs.plan import plan_run
 from ebem_dist.jobs.run_record import RunRecord, RunSummary
-from ebem_dist.jobs.settings import IMAGES, Settings
-from ebem_dist.jobs.work import Work
-from ebem_dist.model.legend import check_groups
-from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.jobs.runner import Runner
+from ebem_dist.settings import IMAGES
 from ebem_dist.store.folder import Folder, StoreError
 from ebem_dist.store.root import Root
-
-
-def prepare_work(job: Job, root: Root | None) -> tuple[Course, Work[Any], list[Entry]]:
-    """Everything that can be settled without writing."""
-    check_groups(job.settings.group)
-    course = choose(root, job.settings, job.kind, job.labels)
-    settings = course.settings
-    if settings.per_image and any("=" in text for text in settings.group):
-        raise UsageError("Named groups need one model for all images. Use --group auto or N.")
-    if not job.labels and (settings.per_image or settings.regions):
-        raise UsageError("ebem fit makes one model for all inputs. Use ebem segment for this.")
-    if job.kind == IMAGES:
-        from ebem_dist.jobs.images.collection import Images as Kind
-    else:
-        from ebem_dist.jobs.points.collection import Points as Kind  # type: ignore[assignment]
-    work = Kind(settings, Folder.at(job.output))
-    entries = work.entries(job.inputs)
-    if not entries:
-        what = "images" if job.kind == IMAGES else "point files"
-        raise InputError(
-            f"There are no {what} in {redact(', '.join(job.inputs))}. "
-            "Check the path and any --include or --exclude patterns."
-        )
-    return course, work, entries
 
 
 @quiet_decoders()
@@ -63,57 +37,59 @@ def run(
     Processes import the main module again, so they are used unasked only with `may_spawn`.
     """
     progress, folder = progress or Progress(), Folder.at(job.output)
-    resources = resources_of(job.settings)
+    resources, scratch = resources_of(job.settings.running), folder / "scratch"
     record, before = RunRecord(job), Root.peek(folder, job.kind)
     try:
-        prepared = prepare_work(job, before)
+        # A new store is made only once the plan is known to be sound.
+        plan = None if before else plan_run(job, None, scratch)
+        with Root.writing(folder, job.kind) as root, ExitStack() as stack:
+
+            def engine(prefer_processes: bool) -> Engine:
+                apart = resources.processes
+                own = replace(
+                    resources, processes=may_spawn and prefer_processes if apart is None else apart
+                )
+                return stack.enter_context(start(own, progress, client))
+
+            stack.callback(_clear, scratch)
+            plan = (
+                plan
+                if plan and not root.building and not root.current
+                else plan_run(job, root, scratch)
+            )
+            before = None
+            return Runner(plan, root, record, progress, engine).run()
     except InputError as error:
         if before is not None:  # Or a store whose inputs are out of reach would look up to date.
             with suppress(StoreError):
                 record.write(before, str(error), RunSummary(), {})
         raise
-    with Root.writing(folder, job.kind) as root:
-        course = choose(root, job.settings, job.kind, job.labels)
-        if course.identity != prepared[0].identity:
-            prepared = prepare_work(job, root)
-        stack = ExitStack()
-
-        def engine(apart: bool) -> Engine:
-            chosen = apart and may_spawn if resources.processes is None else resources.processes
-            return stack.enter_context(
-                start(replace(resources, processes=chosen), progress, client)
-            )
-
-        driver = Driver(record, root, course, *prepared[1:], progress, engine)
-        try:
-            with stack:
-                stack.callback(_clear_scratch, folder)
-                driver.go()
-        except BaseException as error:
-            with suppress(StoreError):
-                driver.record(str(error) or type(error).__name__)
-            raise
-        return driver.record(None)
 
 
-def _clear_scratch(store: Folder) -> None:
+def _clear(scratch: Folder) -> None:
     with suppress(StoreError):  # The next run tries again.
-        (store / "scratch").remove()
+        scratch.remove()
 
 
-def resources_of(settings: Settings) -> Resources:
-    """Checked, and with what a local cluster file adds."""
-    address = re.fullmatch(r"\S*:(\d{1,5})", settings.dashboard)
-    if not address or int(address[1]) > 65535:
-        raise UsageError(f"--dashboard is {settings.dashboard!r}. Give one like 127.0.0.1:8787.")
-    flags = Resources(
-        workers=settings.workers,
-        processes=settings.processes,
-        memory=memory_size(settings.memory, "--memory") if settings.memory else None,
-        scheduler=settings.scheduler,
-        cluster=settings.cluster,
-        worker_timeout=settings.worker_timeout,
-        dashboard=settings.dashboard,
-        performance_report=settings.performance_report,
-    )
-    return configure(flags)[0]
+@quiet_decoders()
+def dry_run(job: Job) -> list[str]:
+    """The plan in words, from listings and headers alone."""
+    output = Folder.at(job.output)
+    with TemporaryDirectory() as scratch:
+        plan = plan_run(job, Root.peek(output, job.kind), Folder.at(scratch))
+        inputs, failed = open_inputs(plan, Engine(None))
+    kind, entries, changes = plan.kind, plan.entries, plan.changes
+    pieces = [piece for one in inputs.values() for piece in kind.pieces(one)]
+    model = "a new fit" if kind.shares_model else "one for each image"
+    return [
+        f"Files: {len(entries):,} ({format_bytes(sum(entry.size for entry in entries))}), of which "
+        f"{len(changes.todo):,} to do, {len(failed):,} unusable; {len(changes.gone):,} gone",
+        *(f"  {record.name}: {record.cause}" for record in failed[:20]),
+        *kind.notes,
+        f"{'Pixels' if job.kind == IMAGES else 'Rows'}: {sum(piece.size for piece in pieces):,}",
+        f"Shards: {sum(1 for _ in batched(pieces, *kind.batch_limits())):,}",
+        f"Model: {'the stored one' if plan.model else model}",
+        f"Memory: {resources_of(plan.settings.running).describe()}",
+        f"Output: {output}",
+        *filter(None, [changes.alarm]),
+    ]

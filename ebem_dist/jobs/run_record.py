@@ -53,7 +53,7 @@ class RunRecord:
     def write(
         self, root: Root, error: str | None, outcome: RunSummary, seconds: dict[str, float]
     ) -> dict[str, Any]:
-        settings = self.job.settings.chosen()
+        settings = self.job.given
         record = self.provenance() | {
             "command": self.job.command,
             "settings": {k: redact(v) if isinstance(v, str) else v for k, v in settings.items()},

@@ -1,60 +1,20 @@
 """Which label number each class has, what it is called, and how numbers outlive a refit."""
 
-import colorsys
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import UsageError
-from ebem_dist.grouping.modes import Grouping, group
-from ebem_dist.jobs.settings import NAMED_GROUP
-from ebem_dist.mixture.gaussians import Mixture, bhattacharyya
-from ebem_dist.mixture.predictor import Predictor
-from ebem_dist.model.record import FittedModel
-from ebem_dist.store.records import Label
+from ebem_dist.grouping.modes import Grouping
+from ebem_dist.mixture.gaussians import bhattacharyya
+from ebem_dist.model.classes import grouping_of, members_of, pooled_classes
+from ebem_dist.model.label import Label, distinct_colour
+from ebem_dist.model.record import FittedModel, Legend
 
 _SAME_COMPONENT = 1.5
 """The largest Bhattacharyya distance at which a new component inherits an old one's number."""
-_COLOURS = (
-    *("#3b6fb6", "#f28e2b", "#4ca64c", "#d6373d", "#f2d13d", "#8e5bb5", "#5fcfd6", "#f59cc0"),
-    *("#8c5a3c", "#b5dd6b", "#1f2f6b", "#d946c2", "#11706b", "#f7dfb5", "#7a1533", "#b8b5f0"),
-)
-
-
-class Legend(NamedTuple):
-    model: Predictor
-    """Predicts the classes."""
-    labels: list[Label]
-    """One for each class, then one for the noise if there is any."""
-    pooled: list[Mixture]
-    """Each class as one Gaussian: its weight, mean and covariance."""
-
-    @property
-    def numbers(self) -> Array:
-        return np.array([label.number for label in self.labels])
-
-
-def distinct_colour(number: int) -> str:
-    """From a table at first, then hues a golden angle apart, at alternating lightness."""
-    if 1 <= number <= len(_COLOURS):
-        return _COLOURS[number - 1]
-    rgb = colorsys.hls_to_rgb(
-        (0.58 + 0.382 * (number - 1)) % 1, (0.62, 0.42, 0.52)[number % 3], 0.7
-    )
-    return "#" + bytes(round(255 * value) for value in rgb).hex()
-
-
-def check_groups(groups: Sequence[str]) -> None:
-    single = len(groups) == 1 and re.fullmatch(r"auto|[1-9]\d*", groups[0])
-    if not single and not all(map(NAMED_GROUP.fullmatch, groups)):
-        raise UsageError(
-            f"--group is {' '.join(groups)!r}. Give auto, a number of classes, "
-            "or named groups of labels such as pore=1,3."
-        )
 
 
 def legend_of(fitted: FittedModel, groups: Sequence[str], earlier: Sequence[Label] = ()) -> Legend:
@@ -65,15 +25,15 @@ def legend_of(fitted: FittedModel, groups: Sequence[str], earlier: Sequence[Labe
         grouping, numbers = Grouping.of(model, owners), list(range(1, len(names) + 1))
     elif groups:
         grouping = grouping_of(fitted, None if groups[0] == "auto" else int(groups[0]))
-        numbers = _inherited(_members(fitted, grouping), earlier)
+        numbers = _inherited(members_of(fitted, grouping), earlier)
         names = [f"class {number}" for number in numbers]
     elif fitted.classes:
         grouping = grouping_of(fitted, None)
-        numbers, names = fitted.classes["numbers"], fitted.classes["names"]
+        numbers, names = fitted.classes.numbers, fitted.classes.names
     else:
         grouping, numbers = Grouping(model.mixture.without(), model), fitted.numbers.tolist()
         names = [f"component {number}" for number in numbers]
-    pooled, members = _pooled(fitted, grouping), _members(fitted, grouping)
+    pooled, members = pooled_classes(fitted, grouping), members_of(fitted, grouping)
     colours = fitted.features and fitted.features.colours(
         np.concatenate([one.means for one in pooled]), fitted.data["low"], fitted.data["high"]
     )
@@ -84,42 +44,6 @@ def legend_of(fitted: FittedModel, groups: Sequence[str], earlier: Sequence[Labe
     if model.mixture.noise:
         labels.append(Label(max(numbers) + 1, "noise", "#808080"))
     return Legend(grouping.model, labels, pooled)
-
-
-def _pooled(fitted: FittedModel, grouping: Grouping) -> list[Mixture]:
-    """Of pixels, from the parts that predict a class, since it may be a slice of a component."""
-    mixture, owners = fitted.mixture, grouping.classes
-    if fitted.features and grouping.model.owners is not None:
-        mixture, owners = grouping.model.mixture, grouping.model.owners
-    return [mixture.pooled(owners == index) for index in range(grouping.model.classes)]
-
-
-def _members(fitted: FittedModel, grouping: Grouping) -> list[list[int]]:
-    """Each class's components. One that has the greater part of none gets the one at its mean."""
-    model, numbers = fitted.predictor, fitted.numbers
-    members = [numbers[grouping.classes == c].tolist() for c in range(grouping.model.classes)]
-    if all(members):
-        return members
-    means = np.concatenate([one.means for one in _pooled(fitted, grouping)])
-    nearest = model.predict(means, probabilities=True).probabilities.argmax(axis=1)
-    return [own or [int(numbers[k])] for own, k in zip(members, nearest, strict=True)]
-
-
-def grouping_of(fitted: FittedModel, count: int | None) -> Grouping:
-    """The classes that the model was trained on, or those that its components form."""
-    model, valleys = fitted.predictor, fitted.fit.valleys
-    if fitted.classes and count is None:
-        return Grouping.of(model, np.array(fitted.classes["owners"]))
-    if count is not None and count > len(model.mixture):
-        raise UsageError(
-            f"--group {count} asks for more classes than the model's {len(model.mixture)} "
-            f"components. Ask for fewer, or fit with -k {count} or more (and --refit)."
-        )
-    if fitted.features is None or not fitted.data:
-        return group(model, valleys, count)
-    from ebem_dist.grouping.pixels import group_pixels
-
-    return group_pixels(model, valleys, count, fitted.data["low"], fitted.data["high"])
 
 
 def _named(numbers: Array, groups: Sequence[str]) -> tuple[Array, list[str]]:

@@ -15,12 +15,13 @@ from ebem_dist.display.plots import plot_model, steps_by_size
 from ebem_dist.display.previews import SIDE, Preview, View, preview
 from ebem_dist.imaging.labelling import Finish, Labeller
 from ebem_dist.mixture.predictor import Predictor
+from ebem_dist.model.label import Label
 from ebem_dist.model.legend import legend_of
 from ebem_dist.model.record import FittedModel
 from ebem_dist.report.summary import is_regions, regions_in
 from ebem_dist.result import Store, damaged
 from ebem_dist.sources.images.header import size_text
-from ebem_dist.store.records import Label, Record
+from ebem_dist.store.records import Record
 
 Item = TypeVar("Item")
 WORST, OTHERS = 12, 12
@@ -123,7 +124,7 @@ def image_at(fitted: FittedModel, seen: Preview) -> str:
     assert features and header and view.values is not None
     legend = legend_of(fitted, ())
     selected = features.select(view.values, header.photometric, header.white)
-    labeller = Labeller(features, legend.model, legend.numbers, Finish())
+    labeller = Labeller(features, legend.predictor, legend.numbers, Finish())
     labels = labeller.layers(selected, view.labels > 0)["labels"]
     return labels_url(labels, pictures.palette(legend.labels, mean=True), _SMALL_SIDE)
 

@@ -15,11 +15,11 @@ from ebem_dist.display.previews import Preview
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.errors import InputError
 from ebem_dist.exports.destination import drafting, local_path, taken
-from ebem_dist.jobs.settings import flag
 from ebem_dist.model.record import FittedModel
 from ebem_dist.report import gallery
 from ebem_dist.report.summary import describe, failures_of
 from ebem_dist.result import Store, open_store
+from ebem_dist.settings import flag
 
 _MARK = b'<meta name="generator" content="ebem-dist">'
 _LISTED = 100

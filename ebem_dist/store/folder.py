@@ -7,16 +7,15 @@ what labelling a photograph takes. They are read with the library.
 import json
 import os
 import re
-import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ebem_dist import fs
 from ebem_dist.arrays import Array
 from ebem_dist.errors import EbemError
 
@@ -35,76 +34,33 @@ class Folder:
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "Folder":
-        text = os.fspath(location).removeprefix("file://")
-        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+        return cls(fs.resolve(fs.absolute(os.fspath(location))))
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.url}/{name}")
 
     def __str__(self) -> str:
-        """Without any credential."""
-        return re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url) if self._remote else self.url
+        return fs.redact(self.url)
 
     def read(self, name: str) -> bytes | None:
         with self.reporting("read"), suppress(FileNotFoundError, NotADirectoryError):
-            if self._remote:
-                system, path = self._system()
-                return bytes(system.cat_file(f"{path}/{name}"))
-            return Path(self.url, name).read_bytes()
+            return fs.read(f"{self.url}/{name}")
         return None
 
     def write(self, name: str, data: bytes, *, exclusive: bool = False) -> None:
         """Replace a file in one step. With `exclusive`, raise FileExistsError if there is one."""
         with self.reporting("write"):
-            if self._remote:
-                system, path = self._system()
-                mode = "create" if exclusive else "overwrite"
-                try:
-                    system.pipe_file(f"{path}/{name}", data, mode=mode)
-                except OSError:
-                    # s3fs knows the refusal only in the words of Amazon's own servers.
-                    if exclusive and self.read(name) is not None:
-                        raise FileExistsError(name) from None
-                    raise
-                return
-            target = Path(self.url, name)
-            draft = Path(self.url, f".{uuid.uuid4().hex}.partial")
-            try:
-                file = draft.open("xb")
-            except FileNotFoundError:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                file = draft.open("xb")
-            try:
-                with file:
-                    file.write(data)
-                if exclusive:
-                    _claim(draft, target)
-                else:
-                    draft.replace(target)
-            except BaseException:
-                draft.unlink(missing_ok=True)
-                raise
+            fs.write(f"{self.url}/{name}", data, exclusive=exclusive)
 
     def children(self) -> list[str]:
         """Raises NotADirectoryError if this is a file."""
         with self.reporting("list"), suppress(FileNotFoundError):
-            if not self._remote:
-                return sorted(os.listdir(self.url))  # noqa: PTH208
-            system, path = self._system()
-            found = system.ls(path, detail=True)
-            if any(item["name"] == path and item["type"] == "file" for item in found):
-                raise NotADirectoryError(path)
-            names = (item["name"].rstrip("/") for item in found)
-            return sorted(name.rpartition("/")[2] for name in names if name != path)
+            return fs.names_in(self.url)
         return []
 
     def remove(self) -> None:
         with self.reporting("delete"), suppress(FileNotFoundError):
-            if self._remote:
-                system, path = self._system()
-                system.rm(path, recursive=True)
-            else:
-                shutil.rmtree(self.url)
+            fs.remove(self.url)
 
     def attributes(self) -> dict[str, Any] | None:
         """None if there is no node here."""
@@ -186,15 +142,6 @@ class Folder:
         text = json.dumps({"zarr_format": 3} | node, allow_nan=False, separators=(",", ":"))
         self.write(METADATA, text.encode(), exclusive=exclusive)
 
-    @property
-    def _remote(self) -> bool:
-        return "://" in self.url
-
-    def _system(self) -> tuple[Any, str]:
-        import fsspec
-
-        return fsspec.url_to_fs(self.url, use_listings_cache=False)  # type: ignore[no-any-return]
-
     @contextmanager
     def reporting(self, verb: str) -> Iterator[None]:
         try:
@@ -221,18 +168,6 @@ def _encode(values: Array, shape: Sequence[int]) -> bytes:
         values = whole
     little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
     return bytes(Zstd(level=1).encode(VLenUTF8().encode(values) if text else little))
-
-
-def _claim(draft: Path, target: Path) -> None:
-    """Move a file to where there is none. A link, unlike a rename, never replaces one."""
-    try:
-        os.link(draft, target)
-    except FileExistsError:
-        raise
-    except OSError:  # A file system without links.
-        target.touch(exist_ok=False)
-        draft.replace(target)
-    draft.unlink(missing_ok=True)
 
 
 def escape(name: str) -> str:

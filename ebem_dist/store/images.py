@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ebem_dist.arrays import Array, Window
+from ebem_dist.model.label import Label
 from ebem_dist.store.folder import Folder, escape
-from ebem_dist.store.records import Label, Record
+from ebem_dist.store.records import Record
 
 LEVELS = 7
 """The most levels in a pyramid. A window is a multiple of 2^(LEVELS - 1) wide, or all of a side."""

@@ -4,10 +4,11 @@ import os
 from importlib.metadata import version
 
 from ebem_dist.errors import UsageError
-from ebem_dist.jobs.settings import IMAGES, LABELLING, MODEL, POINTS
 from ebem_dist.model.legend import legend_of
 from ebem_dist.model.record import FittedModel
+from ebem_dist.settings import IMAGES, POINTS, Effect
 from ebem_dist.store.folder import Folder
+from ebem_dist.store.model_schema import from_bundle, to_bundle
 from ebem_dist.store.root import Generation, Root
 
 
@@ -22,7 +23,7 @@ def load_model(
         )
     if kind not in (None, root.kind):
         raise UsageError(f"The model in {root.folder} is for {root.kind}, not {kind}. Use another.")
-    return FittedModel.from_bundle(bundle), generation
+    return from_bundle(bundle), generation
 
 
 def save_model(fitted: FittedModel, location: str | os.PathLike[str]) -> None:
@@ -34,6 +35,6 @@ def save_model(fitted: FittedModel, location: str | os.PathLike[str]) -> None:
                 f"{root.folder} holds labels, so it was left alone. Choose another path."
             )
         facts = {"inputs": [], "versions": {"ebem-dist": version("ebem-dist")}, "refits": True}
-        generation = root.begin({"settings": {MODEL: {}, LABELLING: {}}} | facts)
-        generation.settle(fitted.to_bundle(), legend_of(fitted, ()).labels, [branch])
+        generation = root.begin({"settings": {Effect.MODEL: {}, Effect.LABELS: {}}} | facts)
+        generation.settle(to_bundle(fitted), legend_of(fitted, ()).labels, [branch])
         root.publish(generation)

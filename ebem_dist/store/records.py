@@ -1,7 +1,7 @@
 """The plain records in which the store speaks."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
 from ebem_dist.arrays import Array
@@ -33,6 +33,8 @@ class Record:
     """Where the image has a model of its own."""
     spacing: tuple[float, ...] | None = None
     unit: str | None = None
+    crashed: bool = False
+    """Whether it failed by bringing down its worker."""
 
     @property
     def unexplained_share(self) -> float:
@@ -62,19 +64,6 @@ class Record:
 
 
 _USUAL = [(item.name, item.default) for item in fields(Record)]
-
-
-@dataclass(frozen=True)
-class Label:
-    """What a stored label number means."""
-
-    number: int
-    name: str
-    colour: str
-    """As #rrggbb, chosen to stand out from the other labels'."""
-    mean_colour: str | None = None
-    components: list[int] = field(default_factory=list)
-    """The label numbers that its components have when they are not grouped."""
 
 
 class Bundle(NamedTuple):

@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from ebem_dist.errors import UsageError
+from ebem_dist.model.label import Label
 from ebem_dist.store.folder import METADATA, Folder, StoreError, escape
 from ebem_dist.store.lease import Lease
 from ebem_dist.store.manifest import Manifest
-from ebem_dist.store.records import Bundle, Label
+from ebem_dist.store.records import Bundle
 
 FORMAT = 1
 

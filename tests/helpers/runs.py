@@ -22,7 +22,7 @@ import os, pathlib, signal, time
 from ebem_dist.jobs.images import inputs as image_inputs, writer as image_writer
 
 def dask_setup(worker):
-    label, read = image_writer.Writer._label, image_inputs.OpenedImage.read
+    label, read = image_writer.ImageWriter._label, image_inputs.OpenedImage.read
     gate = pathlib.Path({gate!r})
 
     def held(self, patch):
@@ -37,7 +37,7 @@ def dask_setup(worker):
             os.kill(os.getpid(), signal.SIGSEGV)
         return read(self, windows)
 
-    image_writer.Writer._label, image_inputs.OpenedImage.read = held, fatal
+    image_writer.ImageWriter._label, image_inputs.OpenedImage.read = held, fatal
 """
 
 

@@ -136,7 +136,6 @@ def test_a_scheduler_is_joined_or_its_absence_explained(photos, out, client):
     assert client.nthreads()
 
 
-@pytest.mark.service
 def test_a_file_that_crashes_its_decoder_fails_alone_by_default(photos, out, tmp_path, monkeypatch):
     Gate(tmp_path, monkeypatch).open()
     for seed in range(2, 6):
@@ -150,7 +149,6 @@ def test_a_file_that_crashes_its_decoder_fails_alone_by_default(photos, out, tmp
     assert_true_labels(out, [0, 1])
 
 
-@pytest.mark.service
 def test_a_run_that_dies_twice_says_so(photos, out, tmp_path, monkeypatch):
     Gate(tmp_path, monkeypatch).open()
     (photos / "0.png").rename(photos / "fatal.png")
@@ -158,7 +156,6 @@ def test_a_run_that_dies_twice_says_so(photos, out, tmp_path, monkeypatch):
         assert "twice by SIGSEGV" in finish(process, 1)
 
 
-@pytest.mark.service
 def test_workers_end_with_a_driver_that_is_killed(photos, out, tmp_path, monkeypatch):
     gate = Gate(tmp_path, monkeypatch)
     with running("segment", photos, "-o", out, "--processes") as process:
@@ -186,7 +183,6 @@ def dask_setup(worker):
 """
 
 
-@pytest.mark.service
 def test_a_worker_killed_during_a_point_fit_changes_nothing(out, tmp_path, client, monkeypatch):
     np.save(points := tmp_path / "a.npy", blobs(0, 2_400_000, [[0, 0], [3, 0]])[0])
     straight = label(points, tmp_path / "straight.zarr", client=client)

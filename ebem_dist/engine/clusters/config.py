@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from distributed import Client
 
 from ebem_dist.engine.resources import Resources, memory_size
 from ebem_dist.errors import UsageError
+from ebem_dist.settings.running import Running
 
 Options = dict[str, Any]
 
@@ -24,6 +25,13 @@ class Remote(Protocol):
         """The tasks that it runs at once when every worker has arrived."""
 
     def start(self) -> AbstractContextManager[Client]: ...
+
+
+def resources_of(running: Running) -> Resources:
+    """From the settings, with what a local cluster file adds."""
+    values = {item.name: getattr(running, item.name) for item in fields(Resources)}
+    values["memory"] = memory_size(running.memory, "--memory") if running.memory else None
+    return configure(Resources(**values))[0]
 
 
 def configure(resources: Resources) -> tuple[Resources, Remote | None]:

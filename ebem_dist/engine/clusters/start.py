@@ -15,12 +15,10 @@ from ebem_dist.engine.clusters.config import configure
 from ebem_dist.engine.clusters.local import embed
 from ebem_dist.engine.monitor.plugin import TOPIC, Monitor
 from ebem_dist.engine.monitor.progress import Progress, log
-from ebem_dist.engine.resources import Resources, spare_memory
+from ebem_dist.engine.resources import Resources
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import EbemError
 from ebem_dist.fs import redact
-
-__all__ = ["Resources", "spare_memory", "start"]
 
 # A graph holds 200 bytes for each input, and Dask would take that for data sent by mistake.
 _LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1TB"}

@@ -11,19 +11,19 @@ from ebem_dist.engine.tasks import FAN_IN, Engine, merged, task
 from ebem_dist.errors import InputError
 from ebem_dist.imaging.colours import Histogram, histogram, merge_histograms
 from ebem_dist.imaging.features import Features
-from ebem_dist.jobs.images.inputs import Patch
-from ebem_dist.jobs.work import Checkpoint
+from ebem_dist.jobs.fitting import Checkpoint
+from ebem_dist.jobs.images.patches import Patch
 
 _BLOCK = 1 << 19
 
 
 class _Counted(NamedTuple):
     histogram: Histogram
-    causes: dict[str, str]
+    causes: dict[str, InputError]
 
 
 def _count(patches: Sequence[Patch], bits: int) -> _Counted:
-    causes: dict[str, str] = {}
+    causes: dict[str, InputError] = {}
 
     def rows() -> Iterator[Array]:
         for patch in patches:
@@ -31,7 +31,7 @@ def _count(patches: Sequence[Patch], bits: int) -> _Counted:
                 # An image of one window enters only once it is known to be whole and unchanged.
                 yield from list(patch.values()) if len(patch.windows) == 1 else patch.values()
             except InputError as error:
-                causes[patch.name] = str(error)
+                causes[patch.name] = error
 
     return _Counted(histogram(rows(), bits), causes)
 
@@ -41,7 +41,7 @@ def _merge(parts: Sequence[_Counted]) -> _Counted:
     return _Counted(merge_histograms([part.histogram for part in parts]), causes)
 
 
-def _report(counted: _Counted) -> tuple[int, dict[str, str]]:
+def _report(counted: _Counted) -> tuple[int, dict[str, InputError]]:
     return len(counted.histogram.keys), counted.causes
 
 

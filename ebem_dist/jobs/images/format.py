@@ -1,21 +1,18 @@
 """The format to which a collection's images are brought, and the features taken from it."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError, UsageError
 from ebem_dist.imaging.features import SPACES, Features, fills_scale
 from ebem_dist.jobs.images.inputs import OpenedImage, valid_rows
-from ebem_dist.jobs.settings import Settings
+from ebem_dist.settings import Settings
 from ebem_dist.sources.images.header import Header
 
-Survey = Callable[[Sequence[OpenedImage]], list[tuple[bool, float]]]
-"""`glance`, wherever it runs."""
-UNSEEN = (False, 0.0)
 
-
-def glance(sources: Sequence[OpenedImage]) -> list[tuple[bool, float]]:
+def _glance(sources: Sequence[OpenedImage]) -> list[tuple[bool, float]]:
     """From a window of each image: whether it uses its declared scale, and its largest value."""
     found = []
     for source in sources:
@@ -29,8 +26,15 @@ def glance(sources: Sequence[OpenedImage]) -> list[tuple[bool, float]]:
     return found
 
 
+def _survey(engine: Engine | None, sources: Sequence[OpenedImage]) -> list[tuple[bool, float]]:
+    """`_glance` as a task for each image, since a file may crash its decoder."""
+    batches = ([one] for one in sources)
+    parts = (engine or Engine(None)).map("glance", _glance, batches, lambda _: (False, 0.0))
+    return [seen for part in parts for seen in part]
+
+
 def common_features(
-    sources: Sequence[OpenedImage], settings: Settings, survey: Survey = glance
+    sources: Sequence[OpenedImage], settings: Settings, engine: Engine | None = None
 ) -> Features:
     """The format of most images, widened to RGB or to more bits where some have that."""
     channels = Counter(source.header.channels for source in sources)
@@ -45,20 +49,26 @@ def common_features(
     filled = True
     if white:
         deepest = max(alike, key=lambda source: source.header.white or 0).header
-        if _fill_scale(alike, deepest.white, survey):
+        if _fill_scale(alike, deepest.white, engine):
             dtype, white = deepest.dtype, deepest.white
         else:
-            filled = _fill_scale(alike, white, survey)
+            filled = _fill_scale(alike, white, engine)
     header = next(source.header for source in alike if source.header.channels == count)
-    chosen = tuple(_channel(name, header) for name in settings.channels) or tuple(range(count))
-    space = settings.features.replace("rgb", "raw")
+    chosen = tuple(_channel(name, header) for name in settings.segmenting.channels) or tuple(
+        range(count)
+    )
+    space = settings.segmenting.features.replace("rgb", "raw")
     if space in SPACES and len(chosen) != 3:
         raise UsageError(
             f"--features {space} needs red, green and blue, and there are {len(chosen)} channels. "
             "Pick three with --channels, or use the raw values."
         )
     features = Features(header.channel_names, header.photometric, dtype, white, chosen, space)
-    if space in SPACES and white is None and any(peak > 2 for _, peak in survey(alike[:1])):
+    if (
+        space in SPACES
+        and white is None
+        and any(peak > 2 for _, peak in _survey(engine, alike[:1]))
+    ):
         raise UsageError(
             f"--features {space} needs to know full brightness, and {alike[0].entry.name} is "
             f"{dtype} with values over 1. Scale the images to 0..1, or use the raw values."
@@ -66,12 +76,12 @@ def common_features(
     return replace(features, fills_scale=filled)
 
 
-def _fill_scale(sources: Sequence[OpenedImage], white: float | None, survey: Survey) -> bool:
+def _fill_scale(sources: Sequence[OpenedImage], white: float | None, engine: Engine | None) -> bool:
     """Judged on a few of the images that declare this full scale."""
     if not white or white <= 255:
         return True
     own = [source for source in sources if source.header.white == white]
-    return any(fills for fills, _ in survey(own[:: len(own) // 8 + 1]))
+    return any(fills for fills, _ in _survey(engine, own[:: len(own) // 8 + 1]))
 
 
 def _channel(name: str, header: Header) -> int:

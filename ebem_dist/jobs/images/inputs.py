@@ -1,30 +1,27 @@
-"""Images as pieces of work: their windows and their masks."""
+"""An image as a job's input: listing and opening it, and the windows in which it is read."""
 
-import itertools
 import math
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from posixpath import splitext
 from typing import Literal
 
 import numpy as np
 
 from ebem_dist.arrays import Array, Window
-from ebem_dist.engine.shards import Weighted
 from ebem_dist.errors import InputError
-from ebem_dist.imaging.features import Features
-from ebem_dist.jobs.work import steady
-from ebem_dist.sources.images.header import Header, Pixels, size_text
+from ebem_dist.jobs.failures import steady
+from ebem_dist.settings import Settings
+from ebem_dist.settings.images import ImageReading
+from ebem_dist.sources.images.header import Header, Pixels
 from ebem_dist.sources.images.opening import open_image, probe
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.search import IMAGE_SUFFIXES, combine, find
 from ebem_dist.store.images import LEVELS, Grid
+from ebem_dist.windows import cut
 
 WINDOW_VALUES = 3 << 22
 """About how many values are read, labelled and written at once."""
-_GOLDEN = 0x9E3779B97F4A7C15
 _UNIT = 1 << (LEVELS - 1)
-_ROLES = re.compile(r"(^|[-_. /])(images?|img|masks?|labels?|gt|roi|scribbles?)(?=$|[-_. /])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +40,7 @@ class OpenedImage:
         return Grid(header.shape, _window_shape(header), header.axes, header.spacing, header.unit)
 
     def windows(self) -> list[Window]:
-        sides = zip(self.header.shape, _window_shape(self.header), strict=True)
-        cuts = ([slice(at, min(at + step, n)) for at in range(0, n, step)] for n, step in sides)
-        return list(itertools.product(*cuts))
+        return cut(self.header.shape, _window_shape(self.header))
 
     def read(self, windows: Sequence[Window]) -> Iterator[Pixels]:
         masks = (
@@ -93,90 +88,19 @@ def _window_shape(header: Header) -> tuple[int, ...]:
     return (*(depth if axis == "z" else 1 for axis in header.axes[: len(outer)]), rows, columns)
 
 
-@dataclass(frozen=True, slots=True)
-class Patch:
-    """Windows of one image that one task reads."""
-
-    source: OpenedImage
-    windows: Sequence[Window]
-    features: Features | None
-
-    @property
-    def name(self) -> str:
-        return self.source.entry.name
-
-    @property
-    def size(self) -> int:
-        return sum(math.prod(side.stop - side.start for side in window) for window in self.windows)
-
-    def selected(self, pixels: Pixels) -> Array:
-        assert self.features is not None
-        header = self.source.header
-        return self.features.select(pixels.values, header.photometric, header.white)
-
-    def values(self) -> Iterator[Array]:
-        """The chosen channels of the valid pixels."""
-        for pixels in self.source.read(self.windows):
-            yield valid_rows(self.selected(pixels), pixels.valid)
-
-    def sample(self, read: Iterable[Pixels], size: int, seed: int) -> Array:
-        """Valid pixels, the same however the image is cut into windows.
-
-        They are those whose place in the image has the least hash.
-        """
-        shape, ranks, rows = self.source.header.shape, [], []
-        for pixels, window in zip(read, self.windows, strict=True):
-            rank = np.array(seed * _GOLDEN**2 % 2**64, np.uint64)
-            for side, length in zip(window, shape, strict=True):
-                along = np.arange(side.start, side.stop, dtype=np.uint64) * np.uint64(_GOLDEN)
-                rank = np.add.outer(np.multiply(rank, np.uint64(length)), along)
-            rank = (rank ^ rank >> np.uint64(32)) * np.uint64(_GOLDEN)
-            ranks.append(valid_rows(rank[..., None], pixels.valid)[:, 0])
-            rows.append(valid_rows(self.selected(pixels), pixels.valid))
-            every = np.concatenate(ranks)
-            kept = np.argpartition(every, size)[:size] if len(every) > size else slice(None)
-            ranks, rows = [every[kept]], [np.concatenate(rows)[kept]]
-        return rows[0][np.argsort(ranks[0])]
-
-    def read(self) -> Iterator[Weighted]:
-        assert self.features is not None
-        return ((self.features.convert(rows), None) for rows in self.values())
-
-
 def valid_rows(values: Array, valid: Array | None) -> Array:
     rows = values.reshape(-1, values.shape[-1])
     return rows if valid is None else rows.compress(valid.ravel(), axis=0)
 
 
-def patches(source: OpenedImage, features: Features | None, whole: bool = False) -> list[Patch]:
-    """A few windows to a patch, but one patch for all that can only be decoded together."""
-    windows, header = source.windows(), source.header
-    if whole or len(windows) == 1:
-        return [Patch(source, windows, features)]
-    units = [max(tile, side) for tile, side in zip(header.tile, source.grid.window, strict=True)]
-    together: dict[tuple[int, ...], list[Window]] = {}
-    for window in windows:
-        place = tuple(side.start // unit for side, unit in zip(window, units, strict=True))
-        together.setdefault(place, []).append(window)
-    groups = list(together.values())
-    step = min(4, len(groups) // 64 + 1)  # Opening a slide's index takes as long as a window.
-    runs = (groups[start : start + step] for start in range(0, len(groups), step))
-    return [Patch(source, [window for own in run for window in own], features) for run in runs]
+def list_images(inputs: Sequence[str], settings: Settings, output: str) -> list[Entry]:
+    reading, running = settings.images, settings.running
+    skip = [output, *filter(None, (reading.masks, settings.segmenting.train_masks))]
+    found = find(
+        inputs, IMAGE_SUFFIXES, include=running.include, exclude=running.exclude, skip=skip
+    )
+    return combine(found, reading.stack) if reading.stack else found
 
 
-def mask_key(name: str) -> str:
-    """What an image's name and its mask's have in common: 07_image.jpg and 07_mask.png."""
-    return _ROLES.sub("", splitext(name)[0].lower()).strip("-_. /")
-
-
-def open_mask(entry: Entry, image: Header, stack: Literal["bands", "slices"] | None) -> OpenedImage:
-    try:
-        mask = OpenedImage(entry, probe(entry, stack=stack), stack)
-    except InputError as error:
-        raise InputError(f"its mask {entry.name}: {error}") from None
-    if mask.header.shape != image.shape[-len(mask.header.shape) :]:
-        raise InputError(
-            f"it is {size_text(image.shape)} and its mask {entry.name} is "
-            f"{size_text(mask.header.shape)}; make them the same size"
-        )
-    return mask
+def open_input(entry: Entry, reading: ImageReading) -> OpenedImage:
+    return OpenedImage(entry, probe(entry, stack=reading.stack), reading.stack, reading.nodata)

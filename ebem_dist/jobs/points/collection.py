@@ -12,10 +12,11 @@ from ebem_dist.engine.shards import Shards, Weighted, shard
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError, UsageError
 from ebem_dist.imaging.labelling import tally
-from ebem_dist.jobs.settings import Settings
-from ebem_dist.jobs.work import Checkpoint, Work, cause_of, failure, fit_shards, steady
-from ebem_dist.model.legend import Legend
-from ebem_dist.model.record import FittedModel, plan_for
+from ebem_dist.jobs.failures import failure, steady
+from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
+from ebem_dist.jobs.kind import InputKind
+from ebem_dist.model.record import FittedModel, Legend
+from ebem_dist.settings.labelling import Labelling
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.listing.search import POINT_SUFFIXES, find
 from ebem_dist.sources.tables import reading
@@ -52,25 +53,22 @@ class Span:
 
 
 @dataclass
-class Points(Work[Table]):
+class Points(InputKind[Table]):
     _selection: Selection = field(default=Selection(()), init=False)
 
     def entries(self, inputs: Sequence[str]) -> list[Entry]:
-        settings = self.settings
-        skip = [self.output.url]
-        return find(
-            inputs, POINT_SUFFIXES, include=settings.include, exclude=settings.exclude, skip=skip
-        )
+        own, skip = self.settings.running, [self.output.url]
+        return find(inputs, POINT_SUFFIXES, include=own.include, exclude=own.exclude, skip=skip)
 
     def opener(self) -> Callable[[Entry], Table]:
-        s = self.settings
+        s = self.settings.tables
         text = TextOptions(s.separator, s.decimal, s.header, s.skip_rows, s.encoding)
-        return partial(reading.open_table, scratch=(self.output / "scratch").url, text=text)
+        return partial(reading.open_table, scratch=self.scratch.url, text=text)
 
     def admit(
-        self, engine: Engine | None, inputs: dict[str, Table], fitted: FittedModel | None
-    ) -> dict[str, str]:
-        settings, causes = self.settings, {}
+        self, engine: Engine, inputs: dict[str, Table], fitted: FittedModel | None
+    ) -> dict[str, InputError]:
+        settings, causes = self.settings.tables, {}
         columns = settings.columns or (fitted.names if fitted else ())
         if fitted and len(columns) != len(fitted.names):
             raise UsageError(
@@ -82,37 +80,35 @@ class Points(Work[Table]):
                 list(inputs.values()),
                 columns=columns,
                 weight_column=None if fitted else settings.weight_column,
-                id_column=settings.id_column,
+                id_column=self.settings.labelling.id_column,
             )
         except (InputError, UsageError) as error:
             if fitted is None:
                 raise
-            return dict.fromkeys(inputs, str(error))
+            return dict.fromkeys(inputs, InputError(str(error)))
         for name, reason in self._selection.passed_over.items():
             self.notes.append(f"Column {name!r} is not fitted: {reason}")
         for name, table in inputs.items():
             try:
                 reading.check_table(table, self._selection)
             except InputError as error:
-                causes[name] = str(error)
+                causes[name] = error
         return causes
 
     def pieces(self, one: Table) -> list[Span]:
         return [Span(one, self._selection, start) for start in range(0, one.rows, one.shard_rows)]
 
     def fit(self, engine: Engine, inputs: list[Table], memo: Checkpoint) -> FittedModel:
-        names, plan = self._selection.features, plan_for(self.settings, None)
+        names, plan = self._selection.features, fit_options(self.settings, None)
         shards = shard([piece for table in inputs for piece in self.pieces(table)], len(names))
         return fit_shards(Shards.of(engine, shards, len(names), memo), plan, names, None)
 
     def branches(self) -> list[str]:
         return ["tables"]
 
-    def writer(
-        self, generation: Folder, fitted: FittedModel | None, legend: Legend | None
-    ) -> "_Writer":
-        assert fitted is not None and legend is not None
-        return _Writer(generation, legend, fitted.outlier_log_density, self.settings)
+    def writer(self, generation: Folder, model: FittedModel | None) -> "_Writer":
+        assert model is not None and model.legend is not None
+        return _Writer(generation, model.legend, model.outlier_log_density, self.settings.labelling)
 
     def batch_limits(self) -> tuple[int, int]:
         return 1 << 20, 128
@@ -123,7 +119,7 @@ class _Writer:
     generation: Folder
     legend: Legend
     outlier_log_density: float | None
-    settings: Settings
+    settings: Labelling
 
     def __call__(self, spans: Sequence[Span]) -> list[Record]:
         records = []
@@ -131,7 +127,7 @@ class _Writer:
             try:
                 records.append(self._write(span))
             except Exception as error:
-                records.append(failure(span.name, cause_of(error)))
+                records.append(failure(span.name, error))
         return records
 
     def _write(self, span: Span) -> Record:
@@ -152,7 +148,7 @@ class _Writer:
         )
 
     def _layers(self, rows: Array) -> tuple[dict[str, Array], int]:
-        model, settings, unexplained = self.legend.model, self.settings, 0
+        model, settings, unexplained = self.legend.predictor, self.settings, 0
         outlier_log_density = (
             -np.inf if self.outlier_log_density is None else self.outlier_log_density
         )

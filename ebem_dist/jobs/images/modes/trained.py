@@ -1,4 +1,4 @@
-"""Classes learnt from a few masks or scribbles."""
+"""--train-masks: one model for all images, with classes learnt from a few masks or scribbles."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,10 +13,14 @@ from ebem_dist.growth.fitting import Rows
 from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.supervised import fit_classes
 from ebem_dist.imaging.features import Features
-from ebem_dist.jobs.images.inputs import OpenedImage, Patch, patches
-from ebem_dist.jobs.settings import Settings
+from ebem_dist.jobs.fitting import Checkpoint, fit_options
+from ebem_dist.jobs.images.inputs import OpenedImage
+from ebem_dist.jobs.images.masks import Masks
+from ebem_dist.jobs.images.modes.shared import SharedModel
+from ebem_dist.jobs.images.patches import Patch, patches
 from ebem_dist.mixture.summary import thin
-from ebem_dist.model.record import FittedModel, plan_for
+from ebem_dist.model.record import FittedModel, TrainedClasses
+from ebem_dist.settings import Settings
 from ebem_dist.sources.images.header import Pixels
 
 MOST_CLASSES = 64
@@ -28,7 +32,36 @@ _COLOURED = 1 << 24
 Samples = dict[int, tuple[Array, Array]]
 
 
-def train(
+class Trained(SharedModel):
+    def fit(
+        self,
+        engine: Engine,
+        images: list[OpenedImage],
+        features: Features,
+        memo: Checkpoint,
+        notes: list[str],
+    ) -> FittedModel:
+        with engine.progress.stage("Learning classes"):
+            return _train(engine, self._pairs(images), features, self.settings, notes)
+
+    def _pairs(self, images: list[OpenedImage]) -> list[tuple[OpenedImage, OpenedImage]]:
+        masks = Masks(str(self.settings.segmenting.train_masks), self.settings.images.stack)
+        pairs = []
+        for image in (one for one in images if masks.matching(one.entry)):
+            try:
+                pairs.append((image, masks.open_for(image)))
+            except InputError as error:
+                raise InputError(f"Cannot train on {image.entry.name}: {error}") from None
+        used = {mask.entry.name for _, mask in pairs}
+        if spare := [mask.name for mask in masks.entries if mask.name not in used]:
+            raise InputError(
+                f"The mask {spare[0]} matches no readable image. Give a mask its image's name, "
+                "as in a/07.png or a/07_mask.png for a/07.jpg."
+            )
+        return pairs
+
+
+def _train(
     engine: Engine,
     pairs: Sequence[tuple[OpenedImage, OpenedImage]],
     features: Features,
@@ -43,29 +76,26 @@ def train(
         for code, sample in part.items():
             found[code].append(sample)
     samples = {code: _joined(found[code]) for code in sorted(found)}
-    names = {_code(value): name for name, value in map(_naming, settings.class_names)}
+    names = {_code(value): name for name, value in map(_naming, settings.segmenting.class_names)}
     if absent := [name for code, name in names.items() if code not in samples]:
         raise UsageError(
             f"--class-names gives {absent[0]!r} a value that no mask has. "
             f"They have {', '.join(map(_text, samples))}."
         )
-    plan = plan_for(settings, features)
-    if settings.unlabelled not in (None, "none"):
-        samples.pop(_code(str(settings.unlabelled)), None)
-    elif settings.unlabelled is None and 0 not in names and _is_blank(samples, plan):
+    plan, unlabelled = fit_options(settings, features), settings.segmenting.unlabelled
+    if unlabelled not in (None, "none"):
+        samples.pop(_code(str(unlabelled)), None)
+    elif unlabelled is None and 0 not in names and _is_blank(samples, plan):
         del samples[0]
         notes.append("Mask value 0 was taken as unlabelled; --unlabelled none makes it a class.")
     if len(samples) < 2:
         raise InputError(
-            f"The masks in {settings.train_masks} mark fewer than two classes. Add one."
+            f"The masks in {settings.segmenting.train_masks} mark fewer than two classes. Add one."
         )
     outcome, owners = fit_classes(list(samples.values()), plan, engine.threads)
     own_numbers = all(0 < code < 255 for code in samples)
-    classes = {
-        "names": [names.get(code, _text(code)) for code in samples],
-        "numbers": list(samples if own_numbers else range(1, len(samples) + 1)),
-        "owners": owners.tolist(),
-    }
+    numbers = list(samples if own_numbers else range(1, len(samples) + 1))
+    classes = TrainedClasses([names.get(c, _text(c)) for c in samples], numbers, owners.tolist())
     summary = Rows(*_joined(list(samples.values()))).summary(plan.seed)
     return replace(FittedModel.of(outcome, features.names, features, summary), classes=classes)
 

@@ -1,0 +1,42 @@
+"""The default: one model for all images, so that a label means the same in each."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ebem_dist.engine.shards import Shards, shard
+from ebem_dist.engine.tasks import Engine
+from ebem_dist.imaging.features import Features
+from ebem_dist.imaging.labelling import Labeller
+from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
+from ebem_dist.jobs.images.colours import count_colours
+from ebem_dist.jobs.images.inputs import OpenedImage
+from ebem_dist.jobs.images.modes.base import Mode, Segmented, label_windows
+from ebem_dist.jobs.images.patches import Patch, patches
+from ebem_dist.model.label import Label
+from ebem_dist.model.record import FittedModel
+
+
+class SharedModel(Mode):
+    def fit(
+        self,
+        engine: Engine,
+        images: list[OpenedImage],
+        features: Features,
+        memo: Checkpoint,
+        notes: list[str],
+    ) -> FittedModel:
+        pieces, d = [p for image in images for p in patches(image, features)], len(features.names)
+        if features.key_bits:
+            with engine.progress.stage("Counting colours", len(images), "images"):
+                source = count_colours(engine, pieces, features, memo)
+        else:
+            source = Shards.of(engine, shard(pieces, d), d, memo)
+        return fit_shards(source, fit_options(self.settings, features), features.names, features)
+
+    def segmenter(self, model: FittedModel | None) -> Callable[[Patch], Segmented]:
+        assert model is not None and model.legend is not None
+        return partial(_segment, self.labeller(model), model.legend.labels)
+
+
+def _segment(labeller: Labeller, labels: Sequence[Label], patch: Patch) -> Segmented:
+    return Segmented(label_windows(labeller, patch), labels)

@@ -1,0 +1,119 @@
+"""What a run will do, settled before anything is written. A run executes it; --dry-run prints it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ebem_dist.errors import EbemError, InputError, UsageError
+from ebem_dist.fs import redact
+from ebem_dist.jobs.changes import Changes, compare
+from ebem_dist.jobs.job import Job
+from ebem_dist.jobs.kind import InputKind
+from ebem_dist.model.record import FittedModel
+from ebem_dist.settings import IMAGES, SETTINGS, Effect, Settings, flag
+from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.store.folder import Folder
+from ebem_dist.store.model_schema import from_bundle
+from ebem_dist.store.models import load_model
+from ebem_dist.store.root import Generation, Root
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    job: Job
+    settings: Settings
+    """Those of the job, with the model settings that the store or the given model already has."""
+    kind: InputKind[Any]
+    entries: list[Entry]
+    changes: Changes
+    identity: dict[str, Any]
+    """The settings that define the generation."""
+    resumed: Generation | None
+    """The generation to add to, unless a new one is to begin."""
+    previous: Generation | None
+    """The current generation, if another is to take its place."""
+    model: FittedModel | None
+    """The model to apply, if there is one already."""
+    refits: bool
+
+
+def plan_run(job: Job, root: Root | None, scratch: Folder) -> RunPlan:
+    current, building = (root.current, root.building) if root else (None, None)
+    refits = current is None or job.settings.running.refit
+    if current and refits and not job.labels and current.manifest.records:
+        raise UsageError(
+            "A new model from ebem fit would leave this store without its labels. "
+            "Choose another output, or refit with the command that made them."
+        )
+    identity, model = _identity(job, None if refits else current)
+    resumed = None
+    if current and not refits and current.settings == identity:
+        resumed, current = current, None
+    elif building and (building.settings, building.attributes["refits"]) == (identity, refits):
+        resumed = building
+    for generation in (None if refits else current, resumed):
+        if generation and generation.is_ready and (bundle := generation.model()):
+            model = from_bundle(bundle)
+    # What was given again stays as given: the stored form of a URL has lost its credentials.
+    settings = Settings.of(job.kind, identity[Effect.MODEL] | job.settings.unusual())
+    settings.check()
+    kind = _input_kind(settings, Folder.at(job.output), scratch)
+    if not job.labels and not kind.shares_model:
+        raise UsageError("ebem fit makes one model for all inputs. Use ebem segment for this.")
+    if not (entries := kind.entries(job.inputs)):
+        raise InputError(
+            f"There are no {'images' if job.kind == IMAGES else 'point files'} in "
+            f"{redact(', '.join(job.inputs))}. Check the path and any --include or --exclude patterns."
+        )
+
+    def changes_since(generation: Generation | None) -> Changes:
+        records = generation.manifest.records if generation else {}
+        return compare(records, entries, kind.fingerprint, settings.running)
+
+    if current and (alarm := changes_since(current).alarm):
+        raise EbemError(alarm)
+    changes = changes_since(resumed)
+    return RunPlan(job, settings, kind, entries, changes, identity, resumed, current, model, refits)
+
+
+def _input_kind(settings: Settings, output: Folder, scratch: Folder) -> InputKind[Any]:
+    """Imported late, since each kind brings libraries that the other does not need."""
+    if settings.kind == IMAGES:
+        from ebem_dist.jobs.images.collection import Images
+
+        return Images(settings, output, scratch)
+    from ebem_dist.jobs.points.collection import Points
+
+    return Points(settings, output, scratch)
+
+
+def _identity(job: Job, kept: Generation | None) -> tuple[dict[str, Any], FittedModel | None]:
+    """The settings to store, and any model from --model. `kept` is one whose model stays."""
+    model: dict[str, Any]
+    model, labelling = (
+        {k: list(v) if isinstance(v, tuple) else v for k, v in job.settings.unusual(effect).items()}
+        for effect in (Effect.MODEL, Effect.LABELS)
+    )
+    given = None
+    for name in model.keys() & {"masks", "train_masks"}:
+        model[name] = str(Folder.at(model[name]))
+    if "model" in model:
+        given, source = load_model(model["model"], job.kind)
+        reading = {k: v for k, v in source.settings["model"].items() if k in ("stack", "nodata")}
+        model = reading | model | {"model": given.digest}
+    if kept is not None:
+        _refuse_changes(kept, model)
+        model = kept.settings[Effect.MODEL]
+        labelling = labelling if job.labels else kept.settings[Effect.LABELS]
+    return {Effect.MODEL: model, Effect.LABELS: labelling}, given
+
+
+def _refuse_changes(current: Generation, model: dict[str, Any]) -> None:
+    digest = ((current.folder / "model").attributes() or {}).get("digest")
+    stored = current.settings[Effect.MODEL] | {"model": digest}
+    for name, value in model.items():
+        if stored.get(name, SETTINGS[name].default) != value:
+            was = f"it was {stored[name]}" if name in stored else "it was not given"
+            raise UsageError(
+                f"{flag(name)} differs from what made the model in this store ({was}). "
+                "Add --refit to replace the model and its labels, or choose another output."
+            )

@@ -1,0 +1,39 @@
+"""The way to segment, what the model sees of an image, and how its label map is tidied."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ebem_dist.settings.declare import IMAGES, Effect, Words, setting
+
+
+@dataclass(frozen=True)
+class Segmenting:
+    DEFAULTS: ClassVar[dict[str, Any]] = {"effect": Effect.MODEL, "only": IMAGES}
+
+    per_image: bool = setting(False, "Fit one model for each image.")
+    regions: bool = setting(False, "Cut each photograph into regions.")
+    train_masks: str | None = setting(None, "Learn classes from these masks or scribbles.", "DIR")
+    class_names: Words = setting(
+        (), "Name a mask's value, as in pore=1 or leaf=#00ff00.", "NAME=VALUE"
+    )
+    unlabelled: str | None = setting(None, "The mask value that is no class, or 'none'.", "VALUE")
+    features: Literal["raw", "rgb", "lab", "chromaticity", "he"] = setting(
+        "raw", "What the model sees of a pixel; raw and rgb are the values as stored."
+    )
+    channels: Words = setting(
+        (), "Use only these channels, by name or number from 1.", "A,B", commas=True
+    )
+
+
+@dataclass(frozen=True)
+class Tidying:
+    DEFAULTS: ClassVar[dict[str, Any]] = {"effect": Effect.LABELS, "only": IMAGES}
+
+    smooth: bool = setting(False, "Make labels agree with their neighbours, except across edges.")
+    strength: float = setting(
+        1.0, "Smoothing strength; larger values remove larger specks.", "X", gt=0, le=100
+    )
+    min_region: int = setting(
+        0, "Absorb regions of under N pixels, up to 256 long (16 in volumes).", "N", ge=0
+    )
+    coarseness: float = setting(1.0, "With --regions, larger values give fewer regions.", "X", gt=0)
