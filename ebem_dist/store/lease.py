@@ -44,7 +44,8 @@ class Lease:
         if not self._is_held():  # Our listing was out of date.
             self._own.remove()
             raise self._busy()
-        self._folder.write_group()
+        if self._folder.read(METADATA) is None:
+            self._folder.write_group()
         for number in earlier:
             (self._folder / str(number)).remove()
         self._stop = threading.Event()
