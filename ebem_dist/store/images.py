@@ -30,6 +30,7 @@ class Grid:
     axes: str
     spacing: tuple[float, ...] | None = None
     unit: str | None = None
+    translation: tuple[float, ...] | None = None
 
     @property
     def levels(self) -> int:
@@ -41,7 +42,15 @@ class Grid:
 
         spacing = self.spacing and insert(self.spacing, 1.0)
         axes = "".join(insert(self.axes, "c"))
-        return Grid(insert(self.shape, count), insert(self.window, count), axes, spacing, self.unit)
+        shape, window = insert(self.shape, count), insert(self.window, count)
+        return Grid(
+            shape,
+            window,
+            axes,
+            spacing,
+            self.unit,
+            self.translation and insert(self.translation, 0.0),
+        )
 
     @property
     def channel_axis(self) -> int:
@@ -60,8 +69,12 @@ def _multiscales(grid: Grid, name: str) -> dict[str, Any]:
     ]
     *outer, y, x = grid.spacing or [1.0] * len(axes)
     scales = ([*outer, y * 2**level, x * 2**level] for level in range(grid.levels))
+    shift = [{"type": "translation", "translation": grid.translation}] if grid.translation else []
     datasets = [
-        {"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": scale}]}
+        {
+            "path": str(level),
+            "coordinateTransformations": [{"type": "scale", "scale": scale}, *shift],
+        }
         for level, scale in enumerate(scales)
     ]
     return {"version": "0.5", "multiscales": [{"name": name, "axes": axes, "datasets": datasets}]}

@@ -45,9 +45,7 @@ class ImageWriter:
         """The patch's record, and its layers and notes if they are to go into a pack."""
         header, grid, wanted = patch.source.header, patch.source.grid, self.labelling
         windows, labels, model = self.segment(patch)
-        notes: dict[str, Any] = (
-            {"georeference": asdict(header.georeference)} if header.georeference else {}
-        )
+        notes = header.notes
         if model is not None:
             notes |= {"model": to_json(model), "labels": list(map(asdict, labels))}
         parts, packed, location = [], None, None
