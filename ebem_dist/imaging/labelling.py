@@ -43,7 +43,7 @@ class Labeller:
     """The label of each class, then that of the noise if there is any."""
     finish: Finish
     outlier_log_density: float | None = None
-    """The log-density under which a pixel is badly explained. With it, results are tabled."""
+    """The log-density under which a pixel is badly explained. With it, colours are cached."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_table"}
@@ -61,7 +61,7 @@ class Labeller:
         if self.finish.strength:
             from ebem_dist.imaging.smoothing import smooth
 
-            features = self.features.convert(rows).reshape(*shape, -1)
+            features = self.features.extract(selected, valid)
             classes = smooth(features, valid, self.model, self.finish.strength)
             layers["labels"] = np.r_[0, self.numbers].astype(labels.dtype).take(classes)
         if self.finish.least > 1:
@@ -71,19 +71,19 @@ class Labeller:
         return layers
 
     @cached_property
-    def _meanings(self) -> Array:
-        """Twice the label, by what the model predicts. The last is for a missing value."""
+    def _code_of_class(self) -> Array:
+        """Twice the label of each class, and then 0 for a missing value."""
         return np.array([*2 * self.numbers, 0], np.min_scalar_type(2 * self.numbers.max() + 1))
 
     @cached_property
     def _table(self) -> Array:
         """The code of each colour met so far, else 0. Threads that race write the same value."""
-        return np.zeros(1 << (self.features.key_bits or 0), self._meanings.dtype)
+        return np.zeros(1 << (self.features.key_bits or 0), self._code_of_class.dtype)
 
     def _codes(self, rows: Array) -> Array:
-        """Twice each row's label, plus one if it is badly explained."""
-        tabled = self.features.key_bits and rows.dtype == self.features.dtype
-        if self.outlier_log_density is None or not tabled:
+        """Twice each row's label, plus one if it is badly explained: one lookup gives both."""
+        cacheable = self.features.key_bits and rows.dtype == self.features.dtype
+        if self.outlier_log_density is None or not cacheable:
             return self._compute(rows)
         codes = np.empty(len(rows), self._table.dtype)
         for start in range(0, len(rows), _AT_ONCE * 2):
@@ -96,12 +96,12 @@ class Labeller:
         return codes
 
     def _compute(self, rows: Array) -> Array:
-        codes = np.empty(len(rows), self._meanings.dtype)
+        codes = np.empty(len(rows), self._code_of_class.dtype)
         for start in range(0, len(rows), _AT_ONCE):
             part = slice(start, start + _AT_ONCE)
             features = self.features.convert(rows[part])
             found = self.model.predict(features, densities=self.outlier_log_density is not None)
-            codes[part] = self._meanings.take(found.labels)
+            codes[part] = self._code_of_class.take(found.labels)
             if self.outlier_log_density is not None:
                 codes[part] += found.log_densities < self.outlier_log_density
         return codes

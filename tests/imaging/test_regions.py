@@ -5,10 +5,9 @@ import pytest
 from scipy import ndimage
 
 from ebem_dist.errors import InputError
-from ebem_dist.imaging import grids
-from ebem_dist.imaging.descriptors import Cues
-from ebem_dist.imaging.merging import Graph, merge
-from ebem_dist.imaging.regions import pieces, regions
+from ebem_dist.imaging.regions import grids, pieces, regions
+from ebem_dist.imaging.regions.descriptors import Descriptors
+from ebem_dist.imaging.regions.merging import Graph, merge
 
 
 def photograph(h=120, w=160):
@@ -32,9 +31,9 @@ def agreement(labels, truth):
 @pytest.mark.parametrize(("h", "w", "least"), [(120, 160, 0.97), (900, 1200, 0.99)])
 def test_regions_are_found_at_any_size(h, w, least):
     rgb, truth = photograph(h, w)
-    labels, outcome = regions(rgb, None)
+    labels, result = regions(rgb, None)
     assert labels.dtype == np.uint16
-    assert outcome.predictor.classes >= 3
+    assert result.predictor.classes >= 3
     assert agreement(labels, truth) > least
     assert np.bincount(labels.ravel())[1:].all()
 
@@ -72,20 +71,22 @@ def test_invalid_pixels_are_zero_and_have_no_effect():
 
 def test_merging_equals_measuring_afresh_at_each_step():
     rgb = photograph(45, 60)[0]
-    cues = Cues.of(rgb, np.ones(rgb.shape[:2], bool))
+    seen = Descriptors.of(rgb, np.ones(rgb.shape[:2], bool))
     labels = parts = np.arange(1, 49).reshape(6, 8).repeat(8, 0).repeat(8, 1)[:45, :60]
-    while (costs := (graph := Graph.of(labels, cues)).distinctness(slice(None))).min() < 2:
+    while (costs := (graph := Graph.of(labels, seen)).distinctness(slice(None))).min() < 2:
         kept, gone = graph.pairs[costs.argmin()] + 1
         labels = np.unique(np.where(labels == gone, kept, labels), return_inverse=True)[1] + 1
-    fast = merge(Graph.of(parts, cues), 2)[parts - 1]
+    fast = merge(Graph.of(parts, seen), 2)[parts - 1]
     assert 1 < labels.max() < 40
     assert len(np.unique(fast)) == labels.max() == len(np.unique(fast * 100 + labels))
 
 
 def test_the_seed_decides_the_pieces():
     rgb = photograph()[0]
-    cues = Cues.of(rgb, np.ones(rgb.shape[:2], bool))
-    np.testing.assert_array_equal(pieces(cues, 3)[0], pieces(cues, 3)[0])
+    seen = Descriptors.of(rgb, np.ones(rgb.shape[:2], bool))
+    first, again, other = (pieces(seen, seed)[0] for seed in (3, 3, 4))
+    np.testing.assert_array_equal(first, again)
+    assert (first != other).any()
 
 
 def test_blur_and_shrink_equal_their_twins():

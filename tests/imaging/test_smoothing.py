@@ -6,9 +6,9 @@ from scipy import ndimage
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from ebem_dist.imaging import potts, smoothing
-from ebem_dist.imaging.small_regions import connected
-from ebem_dist.imaging.smoothing import drop_small, halo, smooth
+from ebem_dist.imaging import smoothing
+from ebem_dist.imaging.smoothing import drop_small, halo, potts, smooth
+from ebem_dist.imaging.smoothing.small_regions import connected
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
 
@@ -51,7 +51,7 @@ def slow_beliefs(features, valid, strength):
             coupling = potts.ACROSS_EDGES + (1 - potts.ACROSS_EDGES) / (1 + square)
             votes += coupling * shifted(beliefs * valid[..., None], offset)
         pull = smoothing.PULL * strength / (2 * ndim + 1)
-        beliefs = softmax(np.log(evidence + potts.DOUBT) + pull * votes, axis=-1)
+        beliefs = softmax(np.log(evidence + potts.POSTERIOR_FLOOR) + pull * votes, axis=-1)
     return beliefs
 
 
@@ -102,11 +102,11 @@ def test_a_thin_line_of_strong_contrast_survives():
 def test_a_window_with_its_halo_equals_the_whole(shape, strength, least):
     features, valid, _ = scene(shape)
     whole = drop_small(smooth(features, valid, MODEL, strength), least)
-    reach, rng = halo(len(shape), strength, least), np.random.default_rng(1)
+    overlap, rng = halo(len(shape), strength, least), np.random.default_rng(1)
     for _ in range(4):
         window = tuple(slice(rng.integers(1, 7), size - rng.integers(1, 7)) for size in shape)
         part = drop_small(smooth(features[window], valid[window], MODEL, strength), least)
-        inside = (slice(reach, -reach),) * len(shape)
+        inside = (slice(overlap, -overlap),) * len(shape)
         assert part[inside].size
         np.testing.assert_array_equal(part[inside], whole[window][inside])
 

@@ -1,7 +1,7 @@
 """Mean-field steps of a Potts model, slice by slice: rows of an image, or planes of a volume.
 
 A slice is flat, (channels, n), with a margin of absent pixels wide enough that no neighbour lies
-outside it. Every pixel meets the same instructions, so a result does not depend on its position.
+outside it. Every pixel is computed by the same instructions, wherever it lies in a window.
 """
 
 from typing import Any
@@ -13,8 +13,8 @@ from ebem_dist.arrays import Array
 from ebem_dist.mixture.kernels import posteriors
 from ebem_dist.simd import LANES, exp, fill, if_greater, load, maximum, store
 
-DOUBT = 0.02
-"""Added to every posterior, which bounds how long one pixel can hold out against its neighbours."""
+POSTERIOR_FLOOR = 0.02
+"""Added to every posterior, so that enough neighbours can outvote even a certain pixel."""
 ACROSS_EDGES = 0.4
 """The share of the coupling that is left across the sharpest edge."""
 
@@ -67,7 +67,9 @@ def _relax(
             top = maximum(vote, top)
         mass = fill(features, 0.0)
         for c in range(classes):
-            share = exp(load(votes, c * LANES) - top) * (load(evidence, c * n + at) + DOUBT)
+            share = exp(load(votes, c * LANES) - top) * (
+                load(evidence, c * n + at) + POSTERIOR_FLOOR
+            )
             store(votes, c * LANES, share)
             mass += share
         if len(labels):

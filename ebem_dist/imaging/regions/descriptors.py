@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.imaging.features import lab
-from ebem_dist.imaging.grids import blur, shrink
+from ebem_dist.imaging.features.colour_spaces import lab
+from ebem_dist.imaging.regions.grids import blur, shrink
 
 CELLS = 40_000
 """A photograph is seen on about so many cells, whatever its size."""
@@ -20,7 +20,7 @@ RESOLUTION = np.array([1.5, 1.0, 1.0, 0.15, 7.5, 7.5])
 _GREY = np.array([30, 59, 11], np.float32)
 
 
-class Cues(NamedTuple):
+class Descriptors(NamedTuple):
     valid: Array
     rgb: Array
     lightness: Array
@@ -30,12 +30,12 @@ class Cues(NamedTuple):
     """(rows, columns, bins): each cell's share in the bins of KINDS."""
 
     @classmethod
-    def of(cls, rgb: Array, valid: Array) -> "Cues":
+    def of(cls, rgb: Array, valid: Array) -> "Descriptors":
         zoom = min(math.sqrt(CELLS / valid.size), 1.0)
         fine, fine_valid = shrink(rgb, valid, _grid(valid.shape, min(2 * zoom, 1.0)))
         grid = _grid(valid.shape, zoom)
         colours, cells = shrink(rgb, valid, grid)
-        colour = lab(colours.reshape(-1, 3)).reshape(colours.shape).astype(np.float32)
+        colour = lab(colours.astype(np.float64)).astype(np.float32)
         lightness = blur(colour[..., :1], cells, 0.6)
         grain = shrink(_curvatures(fine @ _GREY, fine_valid), fine_valid, grid)[0]
         roughness = np.log(grain.min(axis=2) + 0.7)
@@ -55,7 +55,7 @@ class Cues(NamedTuple):
         """(n, 7) gradients at flat cell indices: of lightness, then of each kind at each scale."""
         result = [np.sqrt(_squared_gradient(self.lightness, cells))]
         for scale in SCALES:
-            # Between the roots of histograms, plain distance is Hellinger's.
+            # The Euclidean distance between square roots of histograms is the Hellinger distance.
             roots = blur(self.bins, self.valid, scale)
             np.sqrt(np.add(roots, 0.01, out=roots), out=roots)
             squares = np.add.reduceat(_squared_gradient(roots, cells), KINDS, axis=1)

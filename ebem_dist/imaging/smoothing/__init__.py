@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.imaging import potts
-from ebem_dist.imaging.small_regions import drop_small, speck_reach
+from ebem_dist.imaging.smoothing import potts
+from ebem_dist.imaging.smoothing.small_regions import drop_small, reach
 from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.simd import LANES
 
@@ -43,14 +43,14 @@ def strides(ndim: int, strength: float) -> tuple[int, ...]:
 
 def halo(ndim: int, strength: float, least: int) -> int:
     """The overlap that makes `drop_small(smooth(...), least)` exact inside a window."""
-    return sum(strides(ndim, strength)) + speck_reach(least, ndim)
+    return sum(strides(ndim, strength)) + reach(least, ndim)
 
 
 def smooth(features: Array, valid: Array | None, model: Predictor, strength: float = 1.0) -> Array:
     """The class, from 1, of each pixel of (*spatial, d) features; 0 if invalid or not finite."""
     shape = features.shape[:-1]
     labels = np.empty(shape, np.uint8 if model.classes < 256 else np.uint16)
-    field = _Field(model, len(shape), strength)
+    field = _PottsModel(model, len(shape), strength)
     side = max(32, int((_BLOCK / len(model.columns)) ** (1 / len(shape))))
     for outer, inner, core in _blocks(shape, side, sum(field.strides)):
         labels[core] = field.labels(features[outer], None if valid is None else valid[outer])[inner]
@@ -78,7 +78,7 @@ def contrast_scale(model: Predictor) -> Array:
     return result
 
 
-class _Field:
+class _PottsModel:
     """A model in the form that `potts.sweep` takes."""
 
     def __init__(self, model: Predictor, ndim: int, strength: float) -> None:
@@ -103,8 +103,8 @@ class _Field:
         # Rows of a plane are set apart, so that the end of one is no neighbour of the next.
         padded = (*shape[1:2], *(size + gap for size in shape[2:]))
         jumps = [math.prod(padded[axis + 1 :]) for axis in range(len(padded))]
-        margin = _whole_tiles(gap * max(jumps, default=0))
-        ring, n = sum(self.strides) + gap + 1, 2 * margin + _whole_tiles(math.prod(padded))
+        margin = _round_up_to_lanes(gap * max(jumps, default=0))
+        ring, n = sum(self.strides) + gap + 1, 2 * margin + _round_up_to_lanes(math.prod(padded))
 
         def pixels(slices: Array) -> Array:
             flat = slices[ring // 2 : -(ring // 2) or None, margin : margin + math.prod(padded)]
@@ -141,7 +141,7 @@ class _Field:
         return space[start : start + math.prod(shape)].reshape(shape)
 
 
-def _whole_tiles(size: int) -> int:
+def _round_up_to_lanes(size: int) -> int:
     return -(-size // LANES) * LANES
 
 

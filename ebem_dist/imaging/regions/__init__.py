@@ -7,11 +7,11 @@ from ebem_dist.errors import InputError
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.result import FitResult
-from ebem_dist.imaging.descriptors import RESOLUTION, Cues
-from ebem_dist.imaging.grids import enlarge
-from ebem_dist.imaging.merging import Graph, merge
-from ebem_dist.imaging.small_regions import connected, drop_small
+from ebem_dist.imaging.regions.descriptors import RESOLUTION, Descriptors
+from ebem_dist.imaging.regions.grids import enlarge
+from ebem_dist.imaging.regions.merging import Graph, merge
 from ebem_dist.imaging.smoothing import smooth
+from ebem_dist.imaging.smoothing.small_regions import connected, drop_small
 
 DISTINCT = 4.8
 """How distinct two neighbours must be to stay apart, at coarseness 1."""
@@ -32,19 +32,19 @@ def regions(
         valid = valid & np.isfinite(rgb).all(axis=2)
     if not valid.any():
         raise InputError("it has no valid pixel")
-    cues = Cues.of(rgb, valid)
-    parts, outcome = pieces(cues, seed)
-    graph = Graph.of(parts, cues)
+    seen = Descriptors.of(rgb, valid)
+    parts, result = pieces(seen, seed)
+    graph = Graph.of(parts, seen)
     leaders = merge(graph, DISTINCT * coarseness)
     areas = np.bincount(leaders, np.bincount(parts.ravel())[1:])
     ranks = np.argsort(np.argsort(-areas, kind="stable")) + 1
     numbers = np.r_[0, np.minimum(ranks[leaders], _MOST)].astype(np.uint16)
-    return enlarge(numbers[parts], cues.rgb, rgb, valid), outcome
+    return enlarge(numbers[parts], seen.rgb, rgb, valid), result
 
 
-def pieces(cues: Cues, seed: int) -> tuple[Array, FitResult]:
+def pieces(seen: Descriptors, seed: int) -> tuple[Array, FitResult]:
     """The connected parts of the smoothed components, numbered from 1."""
-    plan = FitOptions(
+    options = FitOptions(
         pixels=True,
         stop="gap",
         # Too many components do no harm, since their pieces are merged.
@@ -55,7 +55,7 @@ def pieces(cues: Cues, seed: int) -> tuple[Array, FitResult]:
         tol=5e-4,
         seed=seed,
     )
-    rows = Rows(cues.features[cues.valid])
-    outcome = fit(rows, plan, summary=rows.summary(seed, _SAMPLE))
-    labels = smooth(cues.features, cues.valid, outcome.predictor, 0.3)
-    return connected(drop_small(labels, 4)), outcome
+    rows = Rows(seen.features[seen.valid])
+    result = fit(rows, options, summary=rows.summary(seed, _SAMPLE))
+    labels = smooth(seen.features, seen.valid, result.predictor, 0.3)
+    return connected(drop_small(labels, 4)), result

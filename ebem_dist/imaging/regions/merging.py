@@ -6,10 +6,10 @@ import numpy as np
 
 from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
-from ebem_dist.imaging.descriptors import KINDS, Cues
+from ebem_dist.imaging.regions.descriptors import KINDS, Descriptors
 
 BOUNDARY = np.array([0.15, 0.28, 0.15, 0.45, 0.1, 0.22, 0.6])
-"""The weights of `Cues.contrasts`."""
+"""The weights of `Descriptors.contrasts`."""
 INTERIOR = np.array([1.5, 5.0, 4.7])
 """The weights of the distances between two regions' histograms, for each kind."""
 POWERS = np.array([0.63, 0.32, -0.19])
@@ -25,7 +25,7 @@ class Graph(NamedTuple):
     """(regions, bins), as shares of all cells."""
 
     @classmethod
-    def of(cls, labels: Array, cues: Cues) -> "Graph":
+    def of(cls, labels: Array, seen: Descriptors) -> "Graph":
         """`labels` number the regions from 1, with none missing."""
         flat, count = labels.ravel().astype(np.intp), int(labels.max())
         index = np.arange(flat.size).reshape(labels.shape)
@@ -34,11 +34,11 @@ class Graph(NamedTuple):
         )
         sides = sides[:, (flat[sides[0]] != flat[sides[1]]) & flat[sides].all(axis=0)]
         cells, where = np.unique(sides, return_inverse=True)
-        contrasts = cues.contrasts(cells)[where.reshape(sides.shape)].max(axis=0)
+        contrasts = seen.contrasts(cells)[where.reshape(sides.shape)].max(axis=0)
         ends = np.sort(flat[sides], axis=0) - 1
         codes, border = np.unique(ends[0] * count + ends[1], return_inverse=True)
         borders = _sums(border, np.column_stack([np.ones(len(border)), contrasts]), len(codes))
-        histograms = _sums(flat, cues.bins.reshape(flat.size, -1), count + 1)[1:]
+        histograms = _sums(flat, seen.bins.reshape(flat.size, -1), count + 1)[1:]
         cells_in_all = np.count_nonzero(flat)
         pairs = np.column_stack(np.divmod(codes, count))
         return cls(pairs, borders / np.sqrt(cells_in_all), histograms / cells_in_all)
