@@ -4,9 +4,7 @@ Nothing here depends on a window's statistics or position, so windows that overl
 exactly the labels of the whole image.
 """
 
-import itertools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from ebem_dist.imaging.smoothing import potts
 from ebem_dist.imaging.smoothing.small_regions import drop_small, reach
 from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.simd import LANES
+from ebem_dist.windows import cut, with_halo, within
 
 __all__ = ["drop_small", "halo", "smooth"]
 
@@ -29,8 +28,6 @@ _BLOCK = 1 << 21
 """Feature values that are worked on at a time."""
 _FARTHEST = 1e6
 """Scaled features are clipped here, so that their squares fit a float32."""
-
-Box = tuple[slice, ...]
 
 
 def strides(ndim: int, strength: float) -> tuple[int, ...]:
@@ -52,22 +49,11 @@ def smooth(features: Array, valid: Array | None, model: Predictor, strength: flo
     labels = np.empty(shape, np.uint8 if model.classes < 256 else np.uint16)
     field = _PottsModel(model, len(shape), strength)
     side = max(32, int((_BLOCK / len(model.columns)) ** (1 / len(shape))))
-    for outer, inner, core in _blocks(shape, side, sum(field.strides)):
-        labels[core] = field.labels(features[outer], None if valid is None else valid[outer])[inner]
+    for core in cut(shape, [side] * len(shape)):
+        outer = with_halo(core, [sum(field.strides)] * len(shape), shape)
+        found = field.labels(features[outer], None if valid is None else valid[outer])
+        labels[core] = found[within(core, outer)]
     return labels
-
-
-def _blocks(shape: tuple[int, ...], side: int, overlap: int) -> Iterator[tuple[Box, ...]]:
-    """Each block with its overlap, its core within that, and its core within the whole."""
-
-    def along(size: int) -> Iterator[tuple[slice, slice, slice]]:
-        count = max(-(-size // side), 1)
-        for start, stop in itertools.pairwise(size * i // count for i in range(count + 1)):
-            low = max(start - overlap, 0)
-            yield slice(low, stop + overlap), slice(start - low, stop - low), slice(start, stop)
-
-    for parts in itertools.product(*map(along, shape)):
-        yield tuple(zip(*parts, strict=True))
 
 
 def contrast_scale(model: Predictor) -> Array:
