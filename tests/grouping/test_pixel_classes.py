@@ -42,14 +42,14 @@ def materials(means, widths, sizes, d=1):
 )
 def test_each_plain_material_is_one_component(means, widths, d):
     rows, truth = materials(means, widths, [9000] * len(means), d)
-    np.testing.assert_array_equal(fitted(rows).model.predict(rows).labels, truth)
+    np.testing.assert_array_equal(fitted(rows).predictor.predict(rows).labels, truth)
 
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(("d", "noise"), [(1, 0), (3, 0), (3, 3)])
 def test_a_tiny_bright_patch_has_its_own_component(d, noise, seed):
     rows, truth = materials([0, 220], [noise, noise], [99_900, 100], d)
-    model = fitted(rows, seed).model
+    model = fitted(rows, seed).predictor
     labels = model.predict(rows).labels
     assert model.classes <= 4
     assert not set(labels[truth == 0]) & set(labels[truth == 1])
