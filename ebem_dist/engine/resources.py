@@ -7,6 +7,7 @@ from distributed import Client
 
 from ebem_dist.engine import resource_limits
 from ebem_dist.errors import UsageError
+from ebem_dist.settings.running import Running
 
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 1 << 27, "MALLOC_MMAP_THRESHOLD_": 1 << 25}
 """For worker processes. Under Dask's 64 kB, page faults take a third of a run's time."""
@@ -17,21 +18,13 @@ _TASK = 300e6
 
 
 @dataclass(frozen=True)
-class Resources:
-    workers: int | None = None
-    processes: bool | None = None
-    """None leaves the choice to the job."""
-    memory: int | None = None
-    """Bytes for all the processes of an embedded cluster together."""
-    scheduler: str | None = None
-    cluster: str | None = None
-    worker_timeout: float = 600.0
-    dashboard: str = "127.0.0.1:0"
-    performance_report: str | None = None
+class Resources(Running):
+    """The settings of a run, and what follows from them for a cluster on this machine."""
 
     @property
     def embedded_memory(self) -> int:
-        return self.memory or resource_limits.memory()
+        """Bytes for all the processes together."""
+        return memory_size(self.memory, "--memory") if self.memory else resource_limits.memory()
 
     @property
     def embedded_workers(self) -> int:

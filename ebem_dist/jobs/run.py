@@ -16,9 +16,8 @@ from ebem_dist.engine.shards import batched
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
 from ebem_dist.jobs.job import Job
-from ebem_dist.jobs.opening import open_inputs
-from ebem_dist.jobs.plan import plan_run
-from ebem_dist.jobs.run_record import RunRecord, RunSummary
+from ebem_dist.jobs.plan import open_inputs, plan_run
+from ebem_dist.jobs.run_record import RunRecord
 from ebem_dist.jobs.runner import Runner
 from ebem_dist.settings import IMAGES
 from ebem_dist.store.folder import Folder, StoreError
@@ -62,7 +61,7 @@ def run(
     except InputError as error:
         if before is not None:  # Or a store whose inputs are out of reach would look up to date.
             with suppress(StoreError):
-                record.write(before, str(error), RunSummary(), {})
+                record.write(before, str(error))
         raise
 
 

@@ -3,8 +3,6 @@
 import platform
 import time
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import islice
@@ -17,25 +15,7 @@ from ebem_dist.store.root import Root
 _PACKAGES = ("ebem-dist", "dask", "numba", "numpy", "zarr")
 _FAILURES = 1000
 """The most that a record lists. The manifest has them all."""
-_COUNTS = (
-    "listed",
-    "unchanged",
-    "too_young",
-    "gone",
-    "done",
-    "failed",
-    "empty",
-    "pending",
-    "drift",
-)
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    counts: dict[str, int] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    alarm: str | None = None
+_COUNTS = "listed unchanged too_young gone done failed empty pending drift"
 
 
 class RunRecord:
@@ -50,19 +30,18 @@ class RunRecord:
             "started": self._started.isoformat(timespec="seconds"),
         }
 
-    def write(
-        self, root: Root, error: str | None, outcome: RunSummary, seconds: dict[str, float]
-    ) -> dict[str, Any]:
+    def write(self, root: Root, error: str | None, **facts: Any) -> dict[str, Any]:
+        """`facts` are the run's "counts", "failures", "notes", "alarm" and "seconds", if it got so far."""
         settings = self.job.given
         record = self.provenance() | {
             "command": self.job.command,
             "settings": {k: redact(v) if isinstance(v, str) else v for k, v in settings.items()},
             "error": error and redact(error),
-            "alarm": outcome.alarm,
-            "notes": list(outcome.notes),
-            "counts": dict.fromkeys(_COUNTS, 0) | outcome.counts,
-            "failures": dict(islice(outcome.failures.items(), _FAILURES)),
-            "seconds": seconds | {"all": round(time.monotonic() - self._clock, 3)},
+            "alarm": facts.get("alarm"),
+            "notes": facts.get("notes", []),
+            "counts": dict.fromkeys(_COUNTS.split(), 0) | facts.get("counts", {}),
+            "failures": dict(islice(facts.get("failures", {}).items(), _FAILURES)),
+            "seconds": facts.get("seconds", {}) | {"all": round(time.monotonic() - self._clock, 3)},
         }
         root.record_run(f"{self._started:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}", record)
         return record

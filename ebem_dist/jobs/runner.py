@@ -18,9 +18,8 @@ from ebem_dist.jobs.failures import failure
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.kind import Writer
 from ebem_dist.jobs.ledger import Ledger
-from ebem_dist.jobs.opening import open_inputs
-from ebem_dist.jobs.plan import RunPlan
-from ebem_dist.jobs.run_record import RunRecord, RunSummary
+from ebem_dist.jobs.plan import RunPlan, open_inputs
+from ebem_dist.jobs.run_record import RunRecord
 from ebem_dist.model.legend import legend_of, renumbered
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings import IMAGES
@@ -217,7 +216,11 @@ class Runner:
             "too_young": len(changes.young),
             "gone": len(changes.gone),
         }
-        outcome = RunSummary(
-            counts, ledger.causes("failed", "empty"), self._kind.notes, changes.alarm
+        facts = {
+            "counts": counts,
+            "failures": ledger.causes("failed", "empty"),
+            "alarm": changes.alarm,
+        }
+        return self._record.write(
+            self._root, error, notes=self._kind.notes, seconds=self._progress.seconds, **facts
         )
-        return self._record.write(self._root, error, outcome, self._progress.seconds)

@@ -47,7 +47,10 @@ def test_a_faulty_file_is_explained_before_anything_is_written(photos, out, tmp_
 
 def test_flags_override_a_local_file(tmp_path):
     (path := tmp_path / "a.yaml").write_text("type: local\nworkers: 3\nmemory: 2GB")
-    assert configure(Resources(workers=5, cluster=str(path))) == (Resources(5, None, 2e9), None)
+    assert configure(Resources(workers=5, cluster=str(path))) == (
+        Resources(workers=5, memory="2GB"),
+        None,
+    )
     assert configure(Resources(cluster=str(CONFIGS / "local.yaml")))[0].processes
 
 

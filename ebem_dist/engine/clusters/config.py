@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from distributed import Client
 
 from ebem_dist.engine.resources import Resources, memory_size
 from ebem_dist.errors import UsageError
+from ebem_dist.settings import SETTINGS
 from ebem_dist.settings.running import Running
 
 Options = dict[str, Any]
@@ -29,9 +30,9 @@ class Remote(Protocol):
 
 def resources_of(running: Running) -> Resources:
     """From the settings, with what a local cluster file adds."""
-    values = {item.name: getattr(running, item.name) for item in fields(Resources)}
-    values["memory"] = memory_size(running.memory, "--memory") if running.memory else None
-    return configure(Resources(**values))[0]
+    if running.memory:
+        memory_size(running.memory, "--memory")
+    return configure(Resources(**vars(running)))[0]
 
 
 def configure(resources: Resources) -> tuple[Resources, Remote | None]:
@@ -80,12 +81,9 @@ def _remote(kind: object) -> Callable[[Options, Resources], Remote]:
 
 def _local(options: Options, flags: Resources) -> Resources:
     refuse_unknown_keys(options, ("workers", "processes", "memory"))
-    if not isinstance(options.get("processes", True), bool):
-        raise UsageError(f"processes is {options['processes']!r}. Give true or false.")
-    if "workers" in options:
-        whole_number(options, "workers")
+    options = {name: SETTINGS[name].check(value, name) for name, value in options.items()}
     if "memory" in options:
-        options["memory"] = memory_size(options["memory"], "memory")
+        memory_size(options["memory"], "memory")
     unset = {name: value for name, value in options.items() if getattr(flags, name) is None}
     return replace(flags, cluster=None, **unset)
 
