@@ -1,13 +1,23 @@
 """Opening a generated file as the pipeline does."""
 
+from ebem_dist.settings.tables import TableReading
 from ebem_dist.sources.listing.search import find
-from ebem_dist.sources.tables.reading import TextOptions, choose_columns, open_table, read_rows
+from ebem_dist.sources.tables.columns import choose_columns, identifier_column, numeric_columns
+from ebem_dist.sources.tables.reading import open_table, read_rows
 from ebem_dist.sources.tables.registry import POINT_SUFFIXES
+from ebem_dist.sources.tables.table import Request
 
 
-def opened(path, options=None, scratch=None):
+def opened(path, options=None, scratch=None, **more):
     (entry,) = find([str(path)], POINT_SUFFIXES)
-    return open_table(entry, scratch or f"{path}.scratch", options or TextOptions(as_written=()))
+    return open_table(
+        Request(entry, scratch or f"{path}.scratch", options or TableReading(), **more)
+    )
+
+
+def check_table(table, selection):
+    numeric_columns(table, selection)
+    identifier_column(table, selection)
 
 
 def load(path, options=None):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ebem_dist.arrays import Array
 from ebem_dist.engine.shards import Shards, Weighted, shard
@@ -14,13 +15,15 @@ from ebem_dist.errors import InputError, UsageError
 from ebem_dist.imaging.labelling import tally
 from ebem_dist.jobs.failures import failure, steady
 from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
-from ebem_dist.jobs.kind import InputKind
-from ebem_dist.model.record import FittedModel, Legend
+from ebem_dist.jobs.kind import InputKind, Writer
+from ebem_dist.model.record import FittedModel
 from ebem_dist.settings.labelling import Labelling
 from ebem_dist.sources.listing.entry import Entry
-from ebem_dist.sources.listing.search import POINT_SUFFIXES, find
-from ebem_dist.sources.tables import reading
-from ebem_dist.sources.tables.reading import Selection, Table, TextOptions
+from ebem_dist.sources.listing.search import find
+from ebem_dist.sources.tables import columns, reading
+from ebem_dist.sources.tables.columns import Selection
+from ebem_dist.sources.tables.registry import POINT_SUFFIXES
+from ebem_dist.sources.tables.table import Request, Table
 from ebem_dist.store.folder import Folder
 from ebem_dist.store.records import Record
 from ebem_dist.store.tables import NO_ID, write_rows
@@ -44,11 +47,13 @@ class Span:
     def size(self) -> int:
         return min(self.table.shard_rows, self.table.rows - self.start)
 
+    @property
+    def stop(self) -> int:
+        return self.start + self.size
+
     def read(self) -> Iterator[Weighted]:
         with steady(self.table.entry):
-            found = reading.read_rows(
-                self.table, self.selection, self.start, self.start + self.size
-            )
+            found = reading.read_rows(self.table, self.selection, self.start, self.stop)
         yield found
 
 
@@ -61,24 +66,24 @@ class Points(InputKind[Table]):
         return find(inputs, POINT_SUFFIXES, include=own.include, exclude=own.exclude, skip=skip)
 
     def opener(self) -> Callable[[Entry], Table]:
-        s = self.settings.tables
-        text = TextOptions(s.separator, s.decimal, s.header, s.skip_rows, s.encoding)
-        return partial(reading.open_table, scratch=self.scratch.url, text=text)
+        scratch, options = self.scratch.url, self.settings.tables
+        id_column = self.settings.labelling.id_column
+        return lambda entry: reading.open_table(Request(entry, scratch, options, id_column))
 
     def admit(
         self, engine: Engine, inputs: dict[str, Table], fitted: FittedModel | None
     ) -> dict[str, InputError]:
         settings, causes = self.settings.tables, {}
-        columns = settings.columns or (fitted.names if fitted else ())
-        if fitted and len(columns) != len(fitted.names):
+        names = settings.columns or (fitted.names if fitted else ())
+        if fitted and len(names) != len(fitted.names):
             raise UsageError(
-                f"--columns names {len(columns)} columns, and the model needs "
+                f"--columns names {len(names)} columns, and the model needs "
                 f"{len(fitted.names)}: {', '.join(fitted.names)}. Name those, in that order."
             )
         try:
-            self._selection = reading.choose_columns(
+            self._selection = columns.choose_columns(
                 list(inputs.values()),
-                columns=columns,
+                columns=names,
                 weight_column=None if fitted else settings.weight_column,
                 id_column=self.settings.labelling.id_column,
             )
@@ -90,7 +95,8 @@ class Points(InputKind[Table]):
             self.notes.append(f"Column {name!r} is not fitted: {reason}")
         for name, table in inputs.items():
             try:
-                reading.check_table(table, self._selection)
+                columns.numeric_columns(table, self._selection)
+                columns.identifier_column(table, self._selection)
             except InputError as error:
                 causes[name] = error
         return causes
@@ -106,76 +112,56 @@ class Points(InputKind[Table]):
     def branches(self) -> list[str]:
         return ["tables"]
 
-    def writer(self, generation: Folder, model: FittedModel | None) -> "_Writer":
-        assert model is not None and model.legend is not None
-        return _Writer(generation, model.legend, model.outlier_log_density, self.settings.labelling)
+    def writer(self, generation: Folder, model: FittedModel | None) -> Writer:
+        assert model is not None
+        return partial(_label_spans, generation, model, self.settings.labelling)
 
     def batch_limits(self) -> tuple[int, int]:
         return 1 << 20, 128
 
 
-@dataclass(frozen=True)
-class _Writer:
-    generation: Folder
-    legend: Legend
-    outlier_log_density: float | None
-    settings: Labelling
+def _label_spans(
+    generation: Folder, model: FittedModel, settings: Labelling, spans: Sequence[Span]
+) -> list[Record]:
+    records = []
+    for span in spans:
+        try:
+            records.append(_label_span(generation, model, settings, span))
+        except Exception as error:
+            records.append(failure(span.name, error))
+    return records
 
-    def __call__(self, spans: Sequence[Span]) -> list[Record]:
-        records = []
-        for span in spans:
-            try:
-                records.append(self._write(span))
-            except Exception as error:
-                records.append(failure(span.name, error))
-        return records
 
-    def _write(self, span: Span) -> Record:
-        table, stop = span.table, span.start + span.size
-        with steady(table.entry):
-            rows = reading.read_rows(table, span.selection, span.start, stop)[0]
-            ids = reading.read_identifiers(table, span.selection, span.start, stop)
-        layers, unexplained = self._layers(rows)
-        if ids is not None:
-            layers["ids"] = _storable(ids)
-        id_column = span.selection.identifier if ids is not None else None
-        location = write_rows(
-            self.generation, span.name, table.rows, table.shard_rows, span.start, layers, id_column
-        )
-        counts = tally(layers["labels"])
-        return Record(
-            span.name, "", "done", None, (), location, None, (table.rows,), "", counts, unexplained
-        )
-
-    def _layers(self, rows: Array) -> tuple[dict[str, Array], int]:
-        model, settings, unexplained = self.legend.predictor, self.settings, 0
-        outlier_log_density = (
-            -np.inf if self.outlier_log_density is None else self.outlier_log_density
-        )
-        numbers = np.r_[self.legend.numbers, 0].astype(
-            np.min_scalar_type(self.legend.numbers.max())
-        )
-        layers = {"labels": np.empty(len(rows), numbers.dtype)}
-        if settings.log_density:
-            layers["log_density"] = np.empty(len(rows), np.float32)
-        if settings.probabilities:
-            layers["probabilities"] = np.empty((len(rows), model.classes), np.float32)
-        for start in range(0, len(rows), _AT_ONCE):
-            part = slice(start, start + _AT_ONCE)
-            found = model.predict(rows[part], densities=True, probabilities=settings.probabilities)
-            layers["labels"][part] = numbers.take(found.labels)
-            unexplained += int(np.count_nonzero(found.log_densities < outlier_log_density))
-            if settings.log_density:
-                layers["log_density"][part] = found.log_densities
-            if settings.probabilities:
-                layers["probabilities"][part] = found.probabilities
-        return layers, unexplained
+def _label_span(generation: Folder, model: FittedModel, settings: Labelling, span: Span) -> Record:
+    table, name, legend = span.table, span.name, model.legend
+    assert legend is not None
+    with steady(table.entry):
+        rows = reading.read_rows(table, span.selection, span.start, span.stop)[0]
+        ids = reading.read_identifiers(table, span.selection, span.start, span.stop)
+    predict = partial(
+        legend.predictor.predict, densities=True, probabilities=settings.probabilities
+    )
+    found = [predict(rows[at : at + _AT_ONCE]) for at in range(0, len(rows), _AT_ONCE)]
+    numbers = np.r_[legend.numbers, 0].astype(np.min_scalar_type(legend.numbers.max()))
+    layers = {"labels": np.concatenate([numbers.take(part.labels) for part in found])}
+    densities, least = np.concatenate([p.log_densities for p in found]), model.outlier_log_density
+    if settings.log_density:
+        layers["log_density"] = densities.astype(np.float32)
+    if settings.probabilities:
+        layers["probabilities"] = np.concatenate([p.probabilities for p in found], dtype=np.float32)
+    if ids is not None:
+        layers["ids"] = _storable(ids)
+    id_column = span.selection.identifier if ids is not None else None
+    place = write_rows(
+        generation, name, table.rows, table.shard_rows, span.start, layers, id_column
+    )
+    counts = tally(layers["labels"])
+    unexplained = 0 if least is None else int(np.count_nonzero(densities < least))
+    return Record(name, "", "done", None, (), place, None, (table.rows,), "", counts, unexplained)
 
 
 def _storable(ids: Any) -> Array:
     """Whole numbers as they are, and anything else as text."""
-    import pyarrow as pa
-
     if pa.types.is_integer(ids.type) and ids.type != pa.uint64():
         return np.asarray(ids.cast(pa.int64()).fill_null(NO_ID))
     return np.asarray(ids.cast(pa.large_string()).fill_null(""), dtype=object)

@@ -1,9 +1,8 @@
 """NumPy files and Zarr arrays as tables: a row for each point."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from ebem_dist.errors import InputError
 from ebem_dist.fs import open_binary
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.tables.sizes import block_length, check_shape, spans
-from ebem_dist.sources.tables.table import NUMBERS, TEXT, Column, Table, TextOptions
+from ebem_dist.sources.tables.table import NUMBERS, TEXT, Column, Request, Table
 
 _MAX_CHUNK_BYTES = 1 << 30
 _BAND_BYTES = 1 << 28
@@ -26,19 +25,15 @@ _KINDS = {
 }
 
 
-RowReader = Callable[[int, int], Array]
-"""Gives the rows from a start to a stop."""
-
-
 @dataclass(frozen=True, slots=True)
 class ArraySource:
-    read: RowReader
+    array: Any
     step: int
     """The rows to read at a time."""
 
     def blocks(self, keys: Sequence[str], start: int, stop: int) -> Iterator[Sequence[Array]]:
         for first, last in spans(start, stop, self.step):
-            band = self.read(first, last).reshape(last - first, -1)
+            band = self.array[first:last].reshape(last - first, -1)
             for at in range(0, len(band), length := block_length(band.shape[1])):
                 block = band[at : at + length]
                 yield [block[k][:, 0] if band.dtype.names else block[:, int(k) - 1] for k in keys]
@@ -54,8 +49,8 @@ class RawArray:
     dtype: np.dtype[Any]
     by_column: bool = False
 
-    def read(self, start: int, stop: int) -> Array:
-        width, runs = math.prod(self.shape[1:]), []
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, width, runs = rows.start, rows.stop, math.prod(self.shape[1:]), []
         firsts = (
             range(start, width * self.shape[0], self.shape[0])
             if self.by_column
@@ -71,8 +66,8 @@ class RawArray:
         return np.stack(runs).T if self.by_column else runs[0]
 
 
-def open_array(entry: Entry, array: Any, read: RowReader, unit: int = 1) -> Table:
-    """The table of anything with a `shape` and a `dtype`, which `read` decodes by `unit` rows."""
+def open_array(entry: Entry, array: Any, unit: int = 1) -> Table:
+    """The table of an array whose slices of rows are read on demand, `unit` rows at a time."""
     names, width = array.dtype.names, math.prod(array.shape[1:])
     if len(array.shape) not in (1, 2) or (names and width > 1):
         raise InputError(
@@ -86,11 +81,11 @@ def open_array(entry: Entry, array: Any, read: RowReader, unit: int = 1) -> Tabl
         columns = tuple(_column(str(at + 1), array.dtype) for at in range(width))
     step = unit * max(1, block_length(width) // unit)
     step = min(step, _BAND_BYTES // (width * array.dtype.itemsize))
-    return Table(entry, array.shape[0], columns, ArraySource(read, step), unit)
+    return Table(entry, array.shape[0], columns, ArraySource(array, step), unit)
 
 
-def open_npy(entry: Entry, scratch: str, options: TextOptions) -> Table:
-    path, size = entry.paths[0], entry.size
+def open_npy(request: Request) -> Table:
+    path, size = request.path, request.entry.size
     with open_binary(path) as stream:
         try:
             is_old = np.lib.format.read_magic(stream) == (1, 0)
@@ -108,23 +103,19 @@ def open_npy(entry: Entry, scratch: str, options: TextOptions) -> Table:
     if size > needed:
         raise InputError("more data follow its first array; save each array in a file of its own")
     array = RawArray(path, offset, shape, dtype, by_column)
-    return open_array(entry, array, array.read)
+    return open_array(request.entry, array)
 
 
-def open_zarr(entry: Entry, scratch: str, options: TextOptions) -> Table:
+def open_zarr(request: Request) -> Table:
     import zarr
 
-    array = zarr.open(entry.paths[0], mode="r")
+    array = zarr.open(request.path, mode="r")
     if isinstance(array, zarr.Group):
         inside = ", ".join(sorted(array.array_keys())[:8]) or "none"
         raise InputError(f"it is a Zarr group; give the path of one array in it (arrays: {inside})")
     if math.prod(array.chunks) * array.dtype.itemsize > _MAX_CHUNK_BYTES:
         raise InputError("its chunks are over the limit of 1 GiB each; write it in smaller chunks")
-    return open_array(entry, array, partial(_slice, array), max(array.chunks[:1], default=1))
-
-
-def _slice(array: Any, start: int, stop: int) -> Array:
-    return np.asarray(array[start:stop])
+    return open_array(request.entry, array, max(array.chunks[:1], default=1))
 
 
 def _column(name: str, dtype: np.dtype[Any]) -> Column:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ebem_dist.errors import InputError
 from ebem_dist.sources.tables.sizes import MAX_FEATURES
-from ebem_dist.sources.tables.table import EMPTY, NUMBERS, TEXT, Column, Table, fold
+from ebem_dist.sources.tables.table import EMPTY, NUMBERS, TEXT, Column, Request, Table, fold
 
 PLAIN_ID = re.compile(
     r"(?i)(id|u?uid|guid|idx|index|key|no|nr|#|unnamed: ?0|__index_level_\d+__"
@@ -71,7 +71,7 @@ def choose_columns(
     weight_column: str | None = None,
     id_column: str | None = None,
 ) -> Selection:
-    """Choose by the set of columns that most tables have. `check_table` then judges each."""
+    """Choose by the set of columns that most tables have. Each may still lack some."""
     asked = [name for name in (*columns, weight_column, id_column) if name is not None]
     schema = _common_schema(tables, asked)
     names = _Names(schema)
@@ -93,14 +93,8 @@ def choose_columns(
     return selection
 
 
-def check_table(table: Table, selection: Selection) -> None:
-    """Raise InputError unless the table has the selected columns, and numbers in them."""
-    numeric_columns(table, selection)
-    identifier_column(table, selection)
-
-
 def numeric_columns(table: Table, selection: Selection) -> list[Column]:
-    """The table's columns for the features, followed by that for any weight."""
+    """The columns of the features and then of any weight. Raises if the table lacks one."""
     names = _Names(table.columns)
     wanted = (*selection.features, selection.weight)
     found = [names[name] for name in wanted if name is not None]
@@ -124,10 +118,10 @@ def identifier_column(table: Table, selection: Selection) -> Column | None:
     return find(selection.identifier)
 
 
-def may_be_id(name: str, asked: Sequence[str] | None) -> bool:
+def may_be_id(name: str, request: Request) -> bool:
     """Whether a column of this name may be chosen as the id, so that a copy must keep its text."""
     name = fold(name)
-    is_asked = asked is None or name in map(fold, asked)
+    is_asked = name == fold(request.id_column or "")
     return is_asked or bool(PLAIN_ID.fullmatch(name) or re.search("^id|id$", name))
 
 

@@ -11,9 +11,8 @@ import pyarrow.parquet as pq
 
 from ebem_dist.errors import InputError
 from ebem_dist.fs import open_binary
-from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.tables.sizes import block_length, check_shape, shard_length
-from ebem_dist.sources.tables.table import EMPTY, NUMBERS, TEXT, Column, Table, TextOptions
+from ebem_dist.sources.tables.table import EMPTY, NUMBERS, TEXT, Column, Request, Table
 
 _KINDS = (
     (pa.types.is_integer, NUMBERS),
@@ -48,8 +47,8 @@ class ParquetSource:
                     return
 
 
-def open_parquet(entry: Entry, scratch: str, options: TextOptions) -> Table:
-    with _opened(entry.paths[0]) as file:
+def open_parquet(request: Request) -> Table:
+    with _opened(request.path) as file:
         check_shape(file.metadata.num_rows, len(file.schema_arrow))
         columns, sizes = _describe(file), _group_sizes(file)
     unit = largest = max(sizes)
@@ -57,7 +56,7 @@ def open_parquet(entry: Entry, scratch: str, options: TextOptions) -> Table:
         # Uneven row groups straddle shards and are decoded twice. That is cheap for small groups.
         is_small = 4 * largest <= shard_length(sum(column.numeric for column in columns))
         unit = 1 if is_small else sum(sizes)
-    return Table(entry, sum(sizes), columns, ParquetSource(entry.paths[0]), unit)
+    return Table(request.entry, sum(sizes), columns, ParquetSource(request.path), unit)
 
 
 @contextmanager

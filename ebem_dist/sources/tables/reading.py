@@ -11,36 +11,24 @@ import pyarrow as pa
 from ebem_dist import fs
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.sources.listing.entry import Entry
-from ebem_dist.sources.tables.columns import (
-    Selection,
-    check_table,
-    choose_columns,
-    identifier_column,
-    numeric_columns,
-)
+from ebem_dist.sources.tables.columns import Selection, identifier_column, numeric_columns
 from ebem_dist.sources.tables.registry import FORMATS, TEXT_FORMAT, UNREAD_SUFFIXES
 from ebem_dist.sources.tables.staging import in_shards, to_arrow
-from ebem_dist.sources.tables.table import Table, TextOptions
-
-__all__ = ["Selection", "Table", "TextOptions", "check_table", "choose_columns"]
+from ebem_dist.sources.tables.table import Request, Table
 
 _JUDGED_ROWS = 1024
 _FEWEST_COUNTED = 4
 
 
-def open_table(entry: Entry, scratch: str, text: TextOptions) -> Table:
-    """Describe one file, first copying it below `scratch` if it cannot be read by range.
-
-    Every worker must see `scratch`, and it must outlive the table.
-    """
-    name = ".zarr" if fs.is_folder(entry.paths[0]) else entry.name.lower()
+def open_table(request: Request) -> Table:
+    """Describe one file, first copying it if it cannot be read by range."""
+    name = ".zarr" if fs.is_folder(request.path) else request.entry.name.lower()
     if name.endswith(UNREAD_SUFFIXES):
         raise InputError("this format is not read; save it as Parquet, CSV, .npy or Zarr")
     found = next((known for known in FORMATS if name.endswith(known.suffixes)), TEXT_FORMAT)
     opener = pkgutil.resolve_name(f"{__package__}.{found.opener}")
-    with fs.reporting(entry.paths[0]):
-        return _mark_counters(in_shards(opener(entry, scratch, text), scratch, text.as_written))
+    with fs.reporting(request.path):
+        return _mark_counters(in_shards(opener(request), request))
 
 
 def read_rows(

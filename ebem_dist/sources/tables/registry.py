@@ -6,7 +6,7 @@ from typing import NamedTuple
 class TableFormat(NamedTuple):
     suffixes: tuple[str, ...]
     opener: str
-    """A function (entry, scratch folder, options) -> Table, imported when first needed."""
+    """A function from a `Request` to a `Table`, imported when first needed."""
 
 
 _PLAIN = (".csv", ".tsv", ".txt", ".dat", ".data")

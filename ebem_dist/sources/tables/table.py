@@ -5,45 +5,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ebem_dist.errors import UsageError
+from ebem_dist.settings.tables import TableReading
 from ebem_dist.sources.listing.entry import Entry
 
 NUMBERS, TEXT, EMPTY = "numbers", "text", "empty"
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
 @dataclass(frozen=True, slots=True)
-class TextOptions:
-    """How to read a text table. Whatever is None is worked out from the file."""
+class Request:
+    """What a format's opener is given."""
 
-    separator: str | None = None
-    """One character, "tab", or "space" for any run of spaces and tabs."""
-    decimal: str | None = None
-    header: bool | None = None
-    skip_rows: int | None = None
-    """Lines to drop from the top, blank lines and comments included."""
-    encoding: str | None = None
-    as_written: tuple[str, ...] | None = None
-    """Columns to keep as text too, because they will be read as ids. None keeps all."""
-
-    def __post_init__(self) -> None:
-        mark = self.delimiter
-        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
-            raise UsageError(f"--separator is {mark!r}; give one ASCII character, tab or space")
-        if self.decimal not in (None, ".", ","):
-            raise UsageError(f"--decimal is {self.decimal!r}; give '.' or ','")
-        if (self.skip_rows or 0) < 0:
-            raise UsageError("--skip-rows is negative; give the number of lines above the table")
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise UsageError(
-                f"--encoding {self.encoding} is unknown; give a name such as cp1252 or utf-16"
-            ) from None
+    entry: Entry
+    scratch: str
+    """A folder for copies. Every worker must see it, and it must outlive the table."""
+    options: TableReading
+    id_column: str | None = None
 
     @property
-    def delimiter(self) -> str | None:
-        return _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+    def path(self) -> str:
+        return self.entry.paths[0]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,15 +5,11 @@ from itertools import count
 import numpy as np
 import pandas as pd
 import pytest
-from table_helpers import opened
+from table_helpers import check_table, opened
 
 from ebem_dist.errors import InputError
-from ebem_dist.sources.tables.reading import (
-    check_table,
-    choose_columns,
-    read_identifiers,
-    read_rows,
-)
+from ebem_dist.sources.tables.columns import choose_columns
+from ebem_dist.sources.tables.reading import read_identifiers, read_rows
 
 X, Y = [0.5, 2.5, 1.5, 9.5], [7, 3, 8, 1]
 

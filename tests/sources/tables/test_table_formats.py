@@ -12,7 +12,8 @@ import zarr
 from table_helpers import load, opened
 
 from ebem_dist.errors import InputError
-from ebem_dist.sources.tables.reading import choose_columns, read_identifiers, read_rows
+from ebem_dist.sources.tables.columns import choose_columns
+from ebem_dist.sources.tables.reading import read_identifiers, read_rows
 
 DATA = np.random.default_rng(0).normal(size=(5000, 3))
 FRAME = pa.table(list(DATA.T), names=["a", "b.c", "d"])

@@ -7,12 +7,10 @@ import pytest
 from table_helpers import load, opened
 
 from ebem_dist.errors import InputError, UsageError
-from ebem_dist.sources.tables.reading import (
-    TextOptions,
-    choose_columns,
-    read_identifiers,
-    read_rows,
-)
+from ebem_dist.settings import checked
+from ebem_dist.settings.tables import TableReading
+from ebem_dist.sources.tables.columns import choose_columns
+from ebem_dist.sources.tables.reading import read_identifiers, read_rows
 from ebem_dist.sources.tables.text import reader
 
 POINTS = [[1.5, -20.0], [3.25, 40.0], [0.5, 7.0]]
@@ -126,29 +124,27 @@ def test_doubtful_files_are_refused_with_the_cause(saved, content, message):
 @pytest.mark.parametrize(
     ("content", "options", "expected"),
     [
-        ("x;y\n1,234;2\n", TextOptions(decimal=","), [[1.234, 2]]),
-        ("x;y\n1,234;2\n", TextOptions(decimal="."), [[1234, 2]]),
-        ("x;y\n1.234,5;2\n", TextOptions(decimal=","), [[1234.5, 2]]),
-        ("x\n1,5\n2,25\n", TextOptions(decimal=","), [[1.5], [2.25]]),
-        (CLEAN.replace(",", ":"), TextOptions(separator=":"), POINTS),
-        (CLEAN.replace(",", "\t\t"), TextOptions(separator="space"), POINTS),
-        ("400,410\n" + BODY, TextOptions(header=True), POINTS),
-        ("4,5\n" + BODY * 2, TextOptions(header=False), [[4, 5], *POINTS, *POINTS]),
-        ("a,b\n" + CLEAN, TextOptions(skip_rows=1), POINTS),
-        ("x,y\nm,kg\n" + BODY, TextOptions(skip_rows=2, header=False), POINTS),
-        (CLEAN.encode("utf-16"), TextOptions(encoding="utf-16"), POINTS),
+        ("x;y\n1,234;2\n", TableReading(decimal=","), [[1.234, 2]]),
+        ("x;y\n1,234;2\n", TableReading(decimal="."), [[1234, 2]]),
+        ("x;y\n1.234,5;2\n", TableReading(decimal=","), [[1234.5, 2]]),
+        ("x\n1,5\n2,25\n", TableReading(decimal=","), [[1.5], [2.25]]),
+        (CLEAN.replace(",", ":"), TableReading(separator=":"), POINTS),
+        (CLEAN.replace(",", "\t\t"), TableReading(separator="space"), POINTS),
+        ("400,410\n" + BODY, TableReading(header=True), POINTS),
+        ("4,5\n" + BODY * 2, TableReading(header=False), [[4, 5], *POINTS, *POINTS]),
+        ("a,b\n" + CLEAN, TableReading(skip_rows=1), POINTS),
+        ("x,y\nm,kg\n" + BODY, TableReading(skip_rows=2, header=False), POINTS),
+        (CLEAN.encode("utf-16"), TableReading(encoding="utf-16"), POINTS),
     ],
 )
 def test_each_flag_settles_its_doubt(saved, content, options, expected):
     assert load(saved(content), options)[1].tolist() == expected
 
 
-@pytest.mark.parametrize(
-    "setting", [{"separator": "ab"}, {"decimal": ";"}, {"skip_rows": -1}, {"encoding": "x9"}]
-)
+@pytest.mark.parametrize("setting", [{"separator": "ab"}, {"decimal": ";"}, {"skip_rows": -1}])
 def test_wrong_flags_are_refused(setting):
     with pytest.raises(UsageError, match="--" + next(iter(setting)).replace("_", "-")):
-        TextOptions(**setting)
+        checked(setting)
 
 
 def test_missing_values_keep_their_rows(saved):
@@ -179,9 +175,7 @@ def test_a_stray_word_matters_only_in_a_chosen_column(saved):
     "ids", [["007", "8"], ["1.10", "1.1"], ["NA", "b"], [2**62 + 1, 5], ["9" * 25, "1"]]
 )
 def test_identifiers_stay_as_written(saved, ids):
-    table = opened(
-        saved(f"code,x\n{ids[0]},0.5\n{ids[1]},1.5\n"), TextOptions(as_written=("Code",))
-    )
+    table = opened(saved(f"code,x\n{ids[0]},0.5\n{ids[1]},1.5\n"), id_column="Code")
     selection = choose_columns([table], id_column="code")
     assert read_identifiers(table, selection, 0, 2).to_pylist() == ids
 

@@ -8,13 +8,14 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from ebem_dist.errors import InputError
+from ebem_dist.settings.tables import TableReading
 from ebem_dist.sources.tables.columns import PLAIN_ID
 from ebem_dist.sources.tables.sizes import check_shape
-from ebem_dist.sources.tables.table import TextOptions
 from ebem_dist.sources.tables.text.blocks import SPACE, is_comment, records, split
 from ebem_dist.sources.tables.text.cells import is_number, is_value
 
 _SEPARATORS = ("\t", ";", "|", ",", SPACE)
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACE, "whitespace": SPACE}
 _SAMPLE_LINES = 400
 _SAMPLE_CHARACTERS = 1 << 17
 # 1,234 is left out: it may as well be a thousand and more.
@@ -53,9 +54,10 @@ class Layout:
             )
 
 
-def find_layout(lines: list[str], first: int, options: TextOptions) -> Layout:
+def find_layout(lines: list[str], first: int, options: TableReading) -> Layout:
     """`lines` begin at line number `first`, below any that the options skip."""
-    separator = options.delimiter or _find_separator(_sample(lines), options.decimal)
+    separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
+    separator = separator or _find_separator(_sample(lines), options.decimal)
     sample = _sample(text for _, text in records(lines, first, separator))
     width, _ = _usual_width(sample, separator)
     check_shape(1, width)
@@ -121,7 +123,7 @@ def _numeric_positions(rows: list[_Row], width: int) -> list[int]:
 
 
 def _header(
-    rows: list[_Row], numeric: list[int], separator: str, width: int, options: TextOptions
+    rows: list[_Row], numeric: list[int], separator: str, width: int, options: TableReading
 ) -> tuple[list[str] | None, int]:
     """The column names, if any, and the position in `rows` at which the data begin."""
 
@@ -203,7 +205,7 @@ def _is_numbered_header(rows: list[_Row], numeric: list[int]) -> bool:
 
 
 def _check_titles(
-    above: list[_Row], body: list[_Row], separator: str, options: TextOptions
+    above: list[_Row], body: list[_Row], separator: str, options: TableReading
 ) -> tuple[int, int] | None:
     """Above data with no header, pass over only what cannot be a row or a header.
 

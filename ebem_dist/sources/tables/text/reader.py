@@ -18,7 +18,7 @@ from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.tables.columns import may_be_id
 from ebem_dist.sources.tables.sizes import shard_length
 from ebem_dist.sources.tables.staging import Staged
-from ebem_dist.sources.tables.table import Table, TextOptions
+from ebem_dist.sources.tables.table import Request, Table
 from ebem_dist.sources.tables.text.blocks import parse_as_text, parse_plain, read_block
 from ebem_dist.sources.tables.text.cells import TextColumn, is_value
 from ebem_dist.sources.tables.text.layout import Layout, find_layout
@@ -28,16 +28,17 @@ _BLOCK_CHARACTERS = 1 << 23
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|average):?")
 
 
-def open_text(entry: Entry, scratch: str, options: TextOptions) -> Table:
+def open_text(request: Request) -> Table:
+    entry, options = request.entry, request.options
     with _decoded(entry, options.encoding) as stream:
         skipped = options.skip_rows or 0
         if not all(stream.readline() for _ in range(skipped)):
             raise InputError(f"it has fewer than {skipped:,} lines; lower --skip-rows")
         head = read_block(stream, _HEAD_CHARACTERS, skipped + 1).split("\n")
         layout = find_layout(head, skipped + 1, options)
-        columns = _columns(layout, options)
+        columns = _columns(layout, request)
         body = "\n".join(head[layout.first_line - skipped - 1 :])
-        staged = Staged.of(entry, scratch, shard_length(len(columns)), options)
+        staged = Staged(request, shard_length(len(columns)))
         rows = staged.write(_batches(body, stream, layout, columns))
     layout.check_count(rows)
     described = tuple(column.describe(layout.first_line) for column in columns)
@@ -55,11 +56,11 @@ def _decoded(entry: Entry, encoding: str | None) -> Iterator[TextIO]:
             raise InputError(
                 f"its gzip data are cut off or damaged ({error}); write or copy it again"
             ) from None
-        except UnicodeError as error:
+        except (UnicodeError, LookupError) as error:
             raise InputError(f"it is not {encoding} text ({error}); change --encoding") from None
 
 
-def _columns(layout: Layout, options: TextOptions) -> list[TextColumn]:
+def _columns(layout: Layout, request: Request) -> list[TextColumn]:
     """Name the columns. Any that may serve as an id keeps its text, so that 007 stays 007."""
     columns: dict[str, TextColumn] = {}
     for at, cells in enumerate(layout.samples):
@@ -69,8 +70,8 @@ def _columns(layout: Layout, options: TextOptions) -> list[TextColumn]:
         while name in columns:
             name += f" ({at + 1})"
         counts = all(map(str.isdecimal, cells)) and int(cells[-1]) - int(cells[0]) == len(cells) - 1
-        keeps_text = counts or may_be_id(name, options.as_written)
-        grouped = options.decimal is not None
+        keeps_text = counts or may_be_id(name, request)
+        grouped = request.options.decimal is not None
         columns[name] = TextColumn(name, str(at), is_index, keeps_text, layout.decimal, grouped)
     return list(columns.values())
 
