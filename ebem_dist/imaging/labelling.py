@@ -10,6 +10,7 @@ from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
 from ebem_dist.imaging import colours
 from ebem_dist.imaging.features import Features
+from ebem_dist.imaging.smoothing import drop_small, halo, smooth
 from ebem_dist.mixture.block import readable
 from ebem_dist.mixture.predictor import Predictor
 
@@ -28,10 +29,6 @@ class Finish:
 
     def halo(self, ndim: int) -> int:
         """The overlap with which windows leave no seam."""
-        if not self.strength and self.least < 2:
-            return 0
-        from ebem_dist.imaging.smoothing import halo
-
         return halo(ndim, self.strength or 0.0, self.least)
 
 
@@ -59,14 +56,10 @@ class Labeller:
         if valid is not None:
             layers = {name: layer * valid for name, layer in layers.items()}
         if self.finish.strength:
-            from ebem_dist.imaging.smoothing import smooth
-
             features = self.features.extract(selected, valid)
             classes = smooth(features, valid, self.model, self.finish.strength)
             layers["labels"] = np.r_[0, self.numbers].astype(labels.dtype).take(classes)
         if self.finish.least > 1:
-            from ebem_dist.imaging.smoothing import drop_small
-
             layers["labels"] = drop_small(layers["labels"], self.finish.least)
         return layers
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from ebem_dist.accelerate import inner, kernel
 from ebem_dist.arrays import Array
@@ -13,21 +14,17 @@ _ALIKE = 0.05
 
 def shrink(values: Array, valid: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
     """The mean of each cell's valid (h, w, c) values, and whether it has any."""
-    sums, counts = np.zeros((*shape, values.shape[2])), np.zeros(shape)
-    columns = np.arange(valid.shape[1]) * shape[1] // valid.shape[1]
-    _add_to_cells(np.ascontiguousarray(values, np.float32), valid, columns, sums, counts)
-    return (sums / np.maximum(counts, 1)[..., None]).astype(np.float32), counts > 0
+    rows, columns = (np.arange(n) * m // n for n, m in zip(valid.shape, shape, strict=True))
+    cells = np.where(valid, rows[:, None] * shape[1] + columns, math.prod(shape)).ravel()
+    sums = group_sums(cells, values.reshape(valid.size, -1), math.prod(shape) + 1)[:-1]
+    counts = np.bincount(cells, minlength=len(sums) + 1)[:-1].reshape(*shape, 1)
+    return (sums.reshape(*shape, -1) / np.maximum(counts, 1)).astype("f4"), counts[..., 0] > 0
 
 
-@kernel
-def _add_to_cells(values: Array, valid: Array, columns: Array, sums: Array, counts: Array) -> None:
-    for y in range(len(values)):
-        row = y * len(sums) // len(values)
-        for x in range(len(columns)):
-            if valid[y, x]:
-                counts[row, columns[x]] += 1
-                for c in range(values.shape[2]):
-                    sums[row, columns[x], c] += values[y, x, c]
+def group_sums(groups: Array, rows: Array, count: int) -> Array:
+    """The sum of the (n, d) rows in each of `count` groups."""
+    members = csc_array((np.ones(len(rows)), groups, np.arange(len(rows) + 1)), (count, len(rows)))
+    return np.asarray(members @ rows)
 
 
 def blur(values: Array, valid: Array, sigma: float) -> Array:

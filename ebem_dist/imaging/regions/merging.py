@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
 from ebem_dist.imaging.regions.descriptors import KINDS, Descriptors
+from ebem_dist.imaging.regions.grids import group_sums
 
 BOUNDARY = np.array([0.15, 0.28, 0.15, 0.45, 0.1, 0.22, 0.6])
 """The weights of `Descriptors.contrasts`."""
@@ -37,8 +37,8 @@ class Graph(NamedTuple):
         contrasts = seen.contrasts(cells)[where.reshape(sides.shape)].max(axis=0)
         ends = np.sort(flat[sides], axis=0) - 1
         codes, border = np.unique(ends[0] * count + ends[1], return_inverse=True)
-        borders = _sums(border, np.column_stack([np.ones(len(border)), contrasts]), len(codes))
-        histograms = _sums(flat, seen.bins.reshape(flat.size, -1), count + 1)[1:]
+        borders = group_sums(border, np.c_[np.ones(len(border)), contrasts], len(codes))
+        histograms = group_sums(flat, seen.bins.reshape(flat.size, -1), count + 1)[1:]
         cells_in_all = np.count_nonzero(flat)
         pairs = np.column_stack(np.divmod(codes, count))
         return cls(pairs, borders / np.sqrt(cells_in_all), histograms / cells_in_all)
@@ -54,19 +54,6 @@ class Graph(NamedTuple):
         contrast = borders[:, 1:] @ BOUNDARY / borders[:, 0] + 0.1
         result: Array = contrast * np.exp(POWERS @ np.log(factors))
         return result
-
-
-def _sums(groups: Array, rows: Array, count: int) -> Array:
-    sums = np.zeros((count, rows.shape[1]))
-    _add_rows(groups, rows.astype(np.float32, copy=False), sums)
-    return sums
-
-
-@kernel
-def _add_rows(groups: Array, rows: Array, sums: Array) -> None:
-    for i in range(len(groups)):
-        for j in range(rows.shape[1]):
-            sums[groups[i], j] += rows[i, j]
 
 
 def merge(graph: Graph, least: float) -> Array:

@@ -70,11 +70,8 @@ class _PottsModel:
     def __init__(self, model: Predictor, ndim: int, strength: float) -> None:
         frame, (whiteners, shifts, offsets, diagonal) = model.standard
         self.strides = strides(ndim, strength) or (0,)
-        self._columns, self._centre, self._scale = (
-            frame.columns,
-            frame.centre,
-            contrast_scale(model),
-        )
+        self._columns, self._centre = frame.columns, frame.centre
+        self._scale = contrast_scale(model)
         self._dtype: Any = np.float32 if abs(shifts).max() < 1e4 else np.float64
         owners = np.arange(len(shifts)) if model.owners is None else model.owners.astype(np.intp)
         priors = np.bincount(owners, model.mixture.weights)[owners]
@@ -98,19 +95,18 @@ class _PottsModel:
 
         count = shape[0] + ring // 2 * 2
         planes, present = self._zeros(count, len(self._columns), n), self._zeros(count, n)
-        usable = _usable(features, valid)
+        usable = np.isfinite(features).all(axis=-1) if features.dtype.kind == "f" else True
+        usable = usable if valid is None else usable & valid
         pixels(present)[...] = usable
         for j in range(len(self._columns)):
             pixels(planes[:, j])[...] = self._scaled(features, j, usable)
-        beliefs, labels = (
-            self._zeros(len(self.strides), ring, self._classes, n),
-            self._zeros(count, n),
-        )
+        beliefs = self._zeros(len(self.strides), ring, self._classes, n)
+        labels = self._zeros(count, n)
         table = _neighbours(self.strides, jumps)
         potts.sweep(planes, present, self._mixture, table, margin, self._pull, beliefs, labels)
         return pixels(labels)
 
-    def _scaled(self, features: Array, j: int, usable: Array | bool) -> Array:
+    def _scaled(self, features: Array, j: int, usable: Any) -> Array:
         values = features[..., self._columns[j]]
         dtype = self._dtype if values.itemsize <= 2 else np.float64
         with np.errstate(over="ignore"):
@@ -129,14 +125,6 @@ class _PottsModel:
 
 def _round_up_to_lanes(size: int) -> int:
     return -(-size // LANES) * LANES
-
-
-def _usable(features: Array, valid: Array | None) -> Array | bool:
-    usable = True if valid is None else valid
-    if features.dtype.kind == "f":
-        for j in range(features.shape[-1]):
-            usable = usable & np.isfinite(features[..., j])
-    return usable
 
 
 def _neighbours(steps: tuple[int, ...], jumps: list[int]) -> Array:

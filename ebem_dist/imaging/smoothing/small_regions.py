@@ -1,8 +1,6 @@
 """Connected regions of a label map, and the removal of small ones."""
 
 import numpy as np
-import scipy
-import skimage
 
 from ebem_dist.accelerate import inner, kernel
 from ebem_dist.arrays import Array
@@ -37,7 +35,9 @@ def drop_small(labels: Array, least: int) -> Array:
     small = np.bincount(regions.ravel()) < least
     small[0] = False
     if least - 1 > side:
-        for region, box in enumerate(scipy.ndimage.find_objects(regions * small[regions]), 1):
+        from scipy.ndimage import find_objects
+
+        for region, box in enumerate(find_objects(regions * small[regions]), 1):
             small[region] = box and all(along.stop - along.start <= side for along in box)
     waiting = small[regions].ravel()
     grown = np.where(waiting, 0, framed.ravel())
@@ -48,7 +48,9 @@ def drop_small(labels: Array, least: int) -> Array:
 
 def connected(labels: Array) -> Array:
     """Each connected region under a number of its own, from 1, with 0 left as it is."""
-    return np.asarray(skimage.measure.label(labels, connectivity=1))
+    from skimage.measure import label
+
+    return np.asarray(label(labels, connectivity=1))
 
 
 @inner

@@ -1,18 +1,15 @@
 """The default: one model for all images, so that a label means the same in each."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 
 from ebem_dist.engine.shards import Shards, shard
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.imaging.features import Features
-from ebem_dist.imaging.labelling import Labeller
 from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
 from ebem_dist.jobs.images.colours import count_colours
 from ebem_dist.jobs.images.inputs import OpenedImage
 from ebem_dist.jobs.images.modes.base import Mode, Segmented, label_windows
 from ebem_dist.jobs.images.patches import Patch, patches
-from ebem_dist.model.label import Label
 from ebem_dist.model.record import FittedModel
 
 
@@ -35,8 +32,5 @@ class SharedModel(Mode):
 
     def segmenter(self, model: FittedModel | None) -> Callable[[Patch], Segmented]:
         assert model is not None and model.legend is not None
-        return partial(_segment, self.labeller(model), model.legend.labels)
-
-
-def _segment(labeller: Labeller, labels: Sequence[Label], patch: Patch) -> Segmented:
-    return Segmented(label_windows(labeller, patch), labels)
+        labeller, labels = self.labeller(model), model.legend.labels
+        return lambda patch: Segmented(label_windows(labeller, patch), labels)
