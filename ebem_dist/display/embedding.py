@@ -13,18 +13,12 @@ from PIL import Image
 from ebem_dist.arrays import Array
 
 
-def photograph_url(rgb: Array, side: int) -> str:
-    image, file = Image.fromarray(rgb), io.BytesIO()
-    image.thumbnail((side, side))
-    image.save(file, "JPEG", quality=80)
-    return _url("jpeg", file)
-
-
-def labels_url(labels: Array, colours: Array, side: int) -> str:
-    image, file = coloured(labels, colours), io.BytesIO()
-    image.thumbnail((side, side), Image.Resampling.NEAREST, None)
-    image.save(file, "PNG")
-    return _url("png", file)
+def picture_url(image: Image.Image, side: int, exact: bool) -> str:
+    """No larger than `side`. An `exact` picture, as of labels, is neither blended nor lossy."""
+    file, kind = io.BytesIO(), "png" if exact else "jpeg"
+    image.thumbnail((side, side), Image.Resampling["NEAREST" if exact else "BICUBIC"], None)
+    image.save(file, kind, quality=80)
+    return _url(kind, file)
 
 
 def coloured(labels: Array, colours: Array) -> Image.Image:

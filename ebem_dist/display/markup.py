@@ -2,44 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ebem_dist.display.embedding import figure_url
 from ebem_dist.display.plots import feature_names, plot_history, plot_model
-from ebem_dist.display.text import brief, counted, encodable
+from ebem_dist.display.text import brief, counted, encodable, percent
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.model.label import Label, distinct_colour
 from ebem_dist.model.legend import legend_of
 from ebem_dist.model.record import FittedModel
 
 _MOST_FEATURES = 7
+_TEMPLATES = Environment(
+    loader=PackageLoader("ebem_dist", ""),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"brief": brief, "counted": counted, "percent": percent}
 
 
-@cache
-def _environment(package: str) -> Environment:
-    loader = ChoiceLoader([PackageLoader(package), PackageLoader("ebem_dist.display")])
-    environment = Environment(
-        loader=loader,
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"brief": brief, "counted": counted, "percent": _percent}
-    return environment
-
-
-def render(package: str, template: str, **values: Any) -> str:
-    """Fill a package's template, which may import this one's."""
-    return encodable(_environment(package).get_template(template).render(values))
-
-
-def _percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+def render(template: str, **values: Any) -> str:
+    """Fill a template, given by its path in the package."""
+    return encodable(_TEMPLATES.get_template(template).render(values))
 
 
 def legend_table(
@@ -76,8 +65,7 @@ def model_figures(
 ) -> dict[str, Any]:
     """The two figures of a model, and what their captions need to know."""
     return {
-        "ellipses": len(fitted.names) > 1,
-        "projected": len(fitted.names) > 2,
+        "dimension": len(fitted.names),
         "cloud": figure_url(lambda ax: plot_model(fitted, rows, ax, labels)),
         "history": figure_url(lambda ax: plot_history(fitted, ax)),
     }
@@ -88,7 +76,8 @@ def model_html(fitted: FittedModel) -> str:
     mixture, numbers = fitted.mixture, fitted.numbers.tolist()
     labels = [Label(n, f"component {n}", distinct_colour(n), None, [n]) for n in numbers]
     facts = [f"K = {len(numbers)}: {fitted.fit.reason}"]
-    facts += [f"Noise: {_percent(mixture.noise)}"] * bool(mixture.noise)
+    if mixture.noise:
+        facts.append(f"Noise: {percent(mixture.noise)}")
     shares = dict(zip(numbers, mixture.weights.tolist(), strict=True))
     table = legend_table(labels, shares, replace(fitted, classes=None))
     return notebook_html("EBEM", facts, table, model_figures(fitted))
@@ -98,4 +87,4 @@ def notebook_html(
     title: str, facts: Sequence[str], table: dict[str, Any], figures: dict[str, Any] | None = None
 ) -> str:
     values = {"title": title, "facts": facts, "table": table, "figures": figures}
-    return render("ebem_dist.display", "notebook.html", **values)
+    return render("display/templates/notebook.html", **values)

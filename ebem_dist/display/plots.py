@@ -22,6 +22,7 @@ _GREYS = LinearSegmentedColormap.from_list("cloud", ["#ffffff", "#2b3440"])
 _BLUE, _ORANGE, _FAINT = "#2563a8", "#c2570c", "#8a929c"
 _MOST_NUMBERED = 40
 _MOST_ROWS = 1 << 18
+_Cloud = dict[str, Array]
 
 
 def plot_model(
@@ -38,9 +39,7 @@ def plot_model(
     classes = {number: label.colour for label in labels for number in label.components}
     colours = [classes.get(n) or distinct_colour(n) for n in fitted.numbers.tolist()]
     if len(axes) == 1:
-        places = _draw_curves(
-            ax, cloud, mixture.weights, means[:, 0], covariances[:, 0, 0], colours
-        )
+        places = _draw_curves(ax, cloud, mixture.weights, means, covariances, colours)
     else:
         places = _draw_ellipses(ax, cloud, means, covariances, colours)
     if len(places) <= _MOST_NUMBERED:
@@ -117,15 +116,14 @@ def _axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def _cloud_of(fitted: FittedModel, rows: Any) -> dict[str, Array]:
+def _cloud_of(fitted: FittedModel, rows: Any) -> _Cloud:
     """With neither rows nor a stored cloud, an empty one wide enough for the Gaussians."""
     mixture = fitted.mixture
     if rows is None and "cloud" in fitted.data:
         return fitted.data
     if rows is None:
-        reach = (
-            3 * np.linalg.cholesky(mixture.covariances + 1e-9 * _diagonals(mixture.covariances)).mT
-        )
+        variances, directions = np.linalg.eigh(mixture.covariances)
+        reach = 3 * (directions * np.sqrt(variances.clip(0))[:, None]).mT
         ends = np.concatenate([mixture.means[:, None] + sign * reach for sign in (-1, 1)])
         ends = ends.reshape(-1, mixture.dimension)
         cloud = _cloud(ends, np.ones(len(ends)), mixture)
@@ -137,27 +135,18 @@ def _cloud_of(fitted: FittedModel, rows: Any) -> dict[str, Array]:
     return _cloud(rows, np.ones(len(rows)), mixture) if len(rows) else _cloud_of(fitted, None)
 
 
-def _diagonals(covariances: Array) -> Array:
-    """Enough to lift a constant or redundant feature's variance over zero."""
-    result: Array = np.eye(covariances.shape[1]) * (covariances + 1e-290)
-    return result
-
-
 def _number(ax: Axes, numbers: Array, places: Array, extent: Array) -> None:
     """Numbers that would cover each other share one text."""
     sides = np.r_[np.ptp(extent, axis=1), places[:, 1].max()][:2]
     near = (abs(places - places[:, None]) <= 0.025 * sides).all(axis=2).argmax(axis=1)
-    style: dict[str, Any] = {
-        "size": 8,
-        "path_effects": [withStroke(linewidth=2.5, foreground="white")],
-    }
+    halo = [withStroke(linewidth=2.5, foreground="white")]
     for first in np.unique(near):
         text = ", ".join(map(str, numbers[near == first]))
-        ax.annotate(text, tuple(places[first]), ha="center", va="center", **style)
+        ax.annotate(text, tuple(places[first]), ha="center", va="center", size=8, path_effects=halo)
 
 
 def _draw_ellipses(
-    ax: Axes, cloud: dict[str, Array], means: Array, covariances: Array, colours: Sequence[str]
+    ax: Axes, cloud: _Cloud, means: Array, covariances: Array, colours: Sequence[str]
 ) -> Array:
     counts, extent = cloud["cloud"], cloud["cloud_extent"]
     if counts.any():
@@ -174,13 +163,10 @@ def _draw_ellipses(
 
 
 def _draw_curves(
-    ax: Axes,
-    cloud: dict[str, Array],
-    weights: Array,
-    means: Array,
-    variances: Array,
-    colours: Sequence[str],
+    ax: Axes, cloud: _Cloud, weights: Array, means: Array, variances: Array, colours: Sequence[str]
 ) -> Array:
+    """One feature: its histogram, and each Gaussian's density. Returns where the peaks are."""
+    means, variances = means.ravel(), variances.ravel()
     counts, (low, high) = cloud["cloud"], cloud["cloud_extent"][0]
     edges = np.linspace(low, high, len(counts) + 1)
     ax.stairs(counts * len(counts) / (high - low), edges, fill=True, color="#d5d9de")

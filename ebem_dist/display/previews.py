@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from skimage.transform import resize
 
 from ebem_dist.arrays import Array, Window
 from ebem_dist.display.originals import Original
@@ -83,13 +84,16 @@ def _with_original(original: Original, labels: Array, level: int, step: int, cou
         raise InputError("the original is too large to decode for a preview; save it with tiles")
     at_once = area * header.channels <= _MOST_PLANE or tile >= area
     values = None if at_once else original.reduced(plane, level, 2 * SIDE)
-    count = max(count, not at_once and values is None) * (max(record.shape[-2:]) > 4 * SIDE)
+    if max(record.shape[-2:]) <= 4 * SIDE:
+        count = 0
+    elif not at_once and values is None:
+        count = max(count, 1)
     windows = [(*plane, *sides) for sides in _busiest(labels, record.shape[-2:], count)]
     parts = list(original.read(windows + [(*plane, *whole(record.shape[-2:]))] * at_once))
     if at_once:
         values = parts.pop()[:: step << level, :: step << level].copy()
     elif values is not None:
-        values = _resampled(values, labels.shape)
+        values = resize(values, labels.shape, 0, preserve_range=True, anti_aliasing=False)
     full = read_layer(original.generation.folder, record, "labels") if windows else labels
     details = [
         View(
@@ -101,17 +105,12 @@ def _with_original(original: Original, labels: Array, level: int, step: int, cou
     return Preview(View(labels, values), details, header, note)
 
 
-def _resampled(values: Array, shape: Sequence[int]) -> Array:
-    picks = (np.arange(new) * old // new for new, old in zip(shape, values.shape, strict=False))
-    return values[np.ix_(*picks)]
-
-
 def _busiest(labels: Array, shape: Sequence[int], count: int) -> list[Window]:
     """Windows of the full image, around the cells of its overview with the most mixed labels."""
 
     def mixing(cell: tuple[int, ...]) -> float:
-        cuts = zip(cell, labels.shape, strict=True)
-        own = labels[tuple(slice(i * n // _CELLS, (i + 1) * n // _CELLS) for i, n in cuts)]
+        """The cell's pixels times their Gini impurity."""
+        own = np.array_split(np.array_split(labels, _CELLS)[cell[0]], _CELLS, axis=1)[cell[1]]
         counts = np.bincount(own[own > 0]).astype(np.float64)
         return float(counts.sum() - (counts**2).sum() / (counts.sum() + 1))
 

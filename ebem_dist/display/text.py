@@ -21,5 +21,9 @@ def brief(count: int) -> str:
     return f"{count:,}"
 
 
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -5,21 +5,18 @@ import shutil
 from importlib.resources import as_file, files
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageOps
+from matplotlib.figure import Figure
 
 from ebem_dist.display.previews import preview
 from ebem_dist.errors import EbemError
 from ebem_dist.exports.destination import Destination, taken
-from ebem_dist.report.gallery import panels
-from ebem_dist.report.page import check_free, write_report
+from ebem_dist.report.page import check_free, panels, write_report
 from ebem_dist.result import Store, open_store
 from ebem_dist.store.folder import Folder
 from ebem_dist.store.root import Root
 
 SAMPLES = ("astronaut.png", "coffee.png", "rocket.jpg")
 """In scikit-image's wheel; most of its other samples are downloaded."""
-_HEIGHT, _GAP, _MARGIN = 240, 6, 120
-_ROWS = ("Original", "Labels", "Mean colours")
 
 
 class Demo:
@@ -50,29 +47,18 @@ class Demo:
     def show(self) -> None:
         store = open_store(self.store)
         with self._destination.writing(self.picture) as draft:
-            _sheet(store).save(draft, "PNG")
+            _sheet(store).savefig(draft, format="png")
         write_report(store, self.report)
 
 
-def _sheet(store: Store) -> Image.Image:
+def _sheet(store: Store) -> Figure:
     """A column for each image."""
-    columns = [_column(store, name) for name in store.names]
-    width = _MARGIN + sum(column[0].width + _GAP for column in columns)
-    sheet, left = Image.new("RGB", (width, len(_ROWS) * (_HEIGHT + _GAP) + _GAP), "white"), _MARGIN
-    for column in columns:
-        for row, picture in enumerate(column):
-            sheet.paste(picture, (left, _GAP + row * (_HEIGHT + _GAP)))
-        left += column[0].width + _GAP
-    for row, title in enumerate(_ROWS):
-        middle = (_MARGIN / 2, (row + 0.5) * (_HEIGHT + _GAP))
-        ImageDraw.Draw(sheet).text(middle, title, "#1c2430", anchor="mm", font_size=16)
-    return sheet
-
-
-def _column(store: Store, name: str) -> list[Image.Image]:
-    seen = preview(store.generation, store.record(name))
-    rgb, colours, means = panels(seen.overview, seen.shading, store.legend(name))
-    if rgb is None or means is None:
-        raise EbemError(f"Cannot show {name}: {seen.note}.")
-    pictures = (rgb, colours[seen.overview.labels], means[seen.overview.labels])
-    return [ImageOps.contain(Image.fromarray(one), (8 * _HEIGHT, _HEIGHT)) for one in pictures]
+    figure = Figure((11, 7.5), layout="compressed")
+    for name, column in zip(store.names, figure.subplots(3, len(store.names)).T, strict=True):
+        seen = preview(store.generation, store.record(name))
+        shown = panels(seen.overview, seen.shading, store.legend(name))
+        for ax, (title, picture) in zip(column, shown.items(), strict=False):
+            ax.imshow(picture.convert("RGB"))
+            ax.set(xticks=[], yticks=[], ylabel=title)
+            ax.label_outer()
+    return figure

@@ -14,35 +14,37 @@ from distributed.dashboard.core import BokehApplication
 from distributed.dashboard.scheduler import template_variables
 from tornado.ioloop import IOLoop
 
-from ebem_dist.engine.monitor.plugin import FIT, TOPIC
-
-_TITLES = ("Components (K)", "Log-likelihood per point", "Gaussianity (0 is Gaussian)")
+_CURVES = {
+    "k": "Components (K)",
+    "log_likelihood": "Log-likelihood per point",
+    "gaussianity": "Gaussianity (0 is Gaussian)",
+}
 _TILE = (
     '<div style="display:inline-block;margin:12px 48px 12px 12px"><div style="color:#666">{}</div>'
     '<div style="font-size:26px">{}</div></div>'
 )
 
 
-def add(scheduler: Scheduler) -> None:
+def add(scheduler: Scheduler, name: str) -> None:
     variables = template_variables(scheduler)
-    variables["pages"].insert(1, TOPIC)  # The list that every page's menu shows.
-    application = BokehApplication({f"/{TOPIC}": _document}, scheduler, "", variables)
+    variables["pages"].insert(1, name)  # The list that every page's menu shows.
+    application = BokehApplication({f"/{name}": _document}, scheduler, "", variables)
     scheduler.http_application.add_application(application)
     application.initialize(IOLoop.current())
     application.start()
 
 
 def _document(scheduler: Scheduler, extra: dict[str, Any], document: Document) -> None:
-    monitor: Any = scheduler.plugins[TOPIC]
+    monitor: Any = scheduler.plugins["ebem"]
     tiles, source = Div(sizing_mode="stretch_width"), ColumnDataSource()
 
     def update() -> None:
         tiles.text = _tiles(monitor.figures)
-        series = {name: [step[i] for step in monitor.steps] for i, name in enumerate(FIT)}
+        series = {name: [step[name] for step in monitor.steps] for name in _CURVES}
         source.data = series | {"step": list(range(1, len(monitor.steps) + 1))}
 
     update()
-    plots = [_plot(source, name, title) for name, title in zip(FIT, _TITLES, strict=True)]
+    plots = [_plot(source, name, title) for name, title in _CURVES.items()]
     document.add_root(
         column(tiles, row(*plots, sizing_mode="stretch_width"), sizing_mode="stretch_width")
     )

@@ -1,16 +1,14 @@
 """A run's figures, kept on the scheduler for the dashboard and for Prometheus."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-
-from ebem_dist.engine.monitor import dashboard
+from tornado import web
 
 TOPIC = "ebem"
-FIT = ("k", "log_likelihood", "gaussianity")
 _METRICS = {
     "k": ("components", "Components in the mixture"),
     "log_likelihood": ("log_likelihood", "Log-likelihood per point, in nats"),
@@ -28,11 +26,33 @@ class Monitor(SchedulerPlugin):
         """Someone else's scheduler gets the page only if it has a dashboard already."""
         self._adds_dashboard = adds_dashboard
         self.figures: dict[str, Any] = {}
-        self.steps: deque[tuple[float, ...]] = deque(maxlen=2000)
-        """The figures in `FIT`, after each step of the latest fit."""
+        self.steps: deque[dict[str, Any]] = deque(maxlen=2000)
+        """The figures after each step of the latest fit."""
 
     async def start(self, scheduler: Scheduler) -> None:
-        dashboard.attach(scheduler, self._adds_dashboard)
+        """Add our page to the dashboard, or both on the first request: imports take a second."""
+        application = scheduler.http_application
+
+        class FirstRequest(web.RequestHandler):
+            def get(self) -> None:
+                from distributed.dashboard.scheduler import connect
+
+                if waiting in application.applications:
+                    application.applications.remove(waiting)
+                    connect(application, scheduler.http_server, scheduler)
+                    add_page()
+                self.redirect("/" + str(self.request.uri).lstrip("/\\"))
+
+        def add_page() -> None:
+            from ebem_dist.engine.monitor import page
+
+            page.add(scheduler, TOPIC)
+
+        waiting = web.Application([(r".*", FirstRequest)])
+        if any("Bokeh" in type(other).__name__ for other in application.applications):
+            add_page()
+        elif self._adds_dashboard:
+            application.add_application(waiting)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != TOPIC:
@@ -41,14 +61,13 @@ class Monitor(SchedulerPlugin):
         if "k" not in msg:
             self.steps.clear()
         elif msg["stage"] == "Fitting" and msg["note"]:
-            step = tuple(msg[name] for name in FIT)
-            if not self.steps or self.steps[-1][:2] != step[:2]:
-                self.steps.append(step)
+            last = self.steps[-1] if self.steps else {}
+            if any(last.get(name) != msg[name] for name in ("k", "log_likelihood")):
+                self.steps.append(msg)
 
 
 class _Collector:
-    def __init__(self) -> None:
-        self.figures: dict[str, Any] = {}
+    figures: Mapping[str, Any] = {}
 
     def collect(self) -> Iterator[Any]:
         from prometheus_client.core import GaugeMetricFamily
