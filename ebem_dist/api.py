@@ -2,13 +2,10 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
-from ebem_dist.jobs.job import Job, Location
+from ebem_dist.jobs.job import Inputs, Job, Location
 from ebem_dist.result import Store, open_store
-
-Inputs = Location | Sequence[Location]
 
 
 def segment(inputs: Inputs, output: Location, **settings: Any) -> Store:
@@ -16,30 +13,24 @@ def segment(inputs: Inputs, output: Location, **settings: Any) -> Store:
 
     Pass `client=` to use a Dask client of your own, and `progress=True` for progress bars.
     """
-    return _run("segment", inputs, output, **settings)
+    return _run("segment", inputs, output, settings)
 
 
 def label(inputs: Inputs, output: Location, **settings: Any) -> Store:
     """Fit a model to point files, and store a label for each row."""
-    return _run("label", inputs, output, **settings)
+    return _run("label", inputs, output, settings)
 
 
 def fit(inputs: Inputs, output: Location, **settings: Any) -> Store:
     """Fit a model to images or point files, and store it alone."""
-    return _run("fit", inputs, output, **settings)
+    return _run("fit", inputs, output, settings)
 
 
-def _run(
-    command: str,
-    inputs: Inputs,
-    output: Location,
-    client: Any = None,
-    progress: bool | None = None,
-    **settings: Any,
-) -> Store:
+def _run(command: str, inputs: Inputs, output: Location, settings: dict[str, Any]) -> Store:
     from ebem_dist.engine.monitor.progress import Progress
     from ebem_dist.jobs.run import run
 
+    client, progress = settings.pop("client", None), settings.pop("progress", None)
     bars = sys.stderr.isatty() if progress is None else progress
     record = run(Job.of(command, inputs, output, settings), Progress(bars), client)
     problems = [f"{name}: {cause}" for name, cause in list(record["failures"].items())[:3]]

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from ebem_dist.cli import export, jobs, report, stores
+from ebem_dist.cli import export, jobs, output, report
 from ebem_dist.cli.output import say
 from ebem_dist.engine.supervisor import supervise
 from ebem_dist.errors import EbemError, UsageError
@@ -35,7 +35,7 @@ for command in (
     jobs.label,
     jobs.fit,
     jobs.run,
-    stores.info,
+    output.info,
     export.export,
     *report.COMMANDS,
 ):

@@ -1,5 +1,6 @@
 """Where a run's tasks go, and how much they may use."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from dask.utils import format_bytes, parse_bytes
@@ -46,13 +47,10 @@ class Resources(Running):
 
 def memory_size(value: object, shown: str) -> int:
     """Bytes from a size as a user gives it. `shown` is the user's word for it."""
-    try:
-        size = parse_bytes(str(value))
-    except ValueError:
-        size = 0
-    if size < 500e6:
-        raise UsageError(f"{shown} is {value!r}. Give 500MB or more, as in 2GB.")
-    return size
+    with suppress(ValueError):
+        if (size := parse_bytes(str(value))) >= 500e6:
+            return size
+    raise UsageError(f"{shown} is {value!r}. Give 500MB or more, as in 2GB.")
 
 
 def spare_memory(client: Client | None) -> float:

@@ -12,6 +12,7 @@ from ebem_dist.errors import UsageError
 from ebem_dist.settings import IMAGES, POINTS, SETTINGS, Settings, checked, refuse_unknown
 
 Location = str | os.PathLike[str]
+Inputs = Location | Sequence[Location]
 COMMANDS = {"segment": IMAGES, "label": POINTS, "fit": None}
 """The kind of input that each takes."""
 _PLACES = ("command", "inputs", "output")
@@ -37,13 +38,7 @@ class Job:
         return self.command != "fit"
 
     @classmethod
-    def of(
-        cls,
-        command: str,
-        inputs: Location | Sequence[Location],
-        output: Location,
-        given: Mapping[str, Any],
-    ) -> "Job":
+    def of(cls, command: str, inputs: Inputs, output: Location, given: Mapping[str, Any]) -> "Job":
         several = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         paths = tuple(os.fspath(one) for one in several)
         given = checked(given)

@@ -16,8 +16,8 @@ from ebem_dist.engine.shards import batched
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
 from ebem_dist.jobs.job import Job
+from ebem_dist.jobs.ledger import RunRecord
 from ebem_dist.jobs.plan import open_inputs, plan_run
-from ebem_dist.jobs.run_record import RunRecord
 from ebem_dist.jobs.runner import Runner
 from ebem_dist.settings import IMAGES
 from ebem_dist.store.folder import Folder, StoreError
@@ -26,16 +26,13 @@ from ebem_dist.store.root import Root
 
 @quiet_decoders()
 def run(
-    job: Job,
-    progress: Progress | None = None,
-    client: Client | None = None,
-    may_spawn: bool = False,
+    job: Job, progress: Progress, client: Client | None = None, may_spawn: bool = False
 ) -> dict[str, Any]:
     """Run a job, and return the record that it leaves in the store.
 
     Processes import the main module again, so they are used unasked only with `may_spawn`.
     """
-    progress, folder = progress or Progress(), Folder.at(job.output)
+    folder = Folder.at(job.output)
     resources, scratch = resources_of(job.settings.running), folder / "scratch"
     record, before = RunRecord(job), Root.peek(folder, job.kind)
     try:
@@ -50,7 +47,7 @@ def run(
                 )
                 return stack.enter_context(start(own, progress, client))
 
-            stack.callback(_clear, scratch)
+            stack.callback(scratch.remove)
             plan = (
                 plan
                 if plan and not root.building and not root.current
@@ -63,11 +60,6 @@ def run(
             with suppress(StoreError):
                 record.write(before, str(error))
         raise
-
-
-def _clear(scratch: Folder) -> None:
-    with suppress(StoreError):  # The next run tries again.
-        scratch.remove()
 
 
 @quiet_decoders()

@@ -13,13 +13,11 @@ from ebem_dist.engine.monitor.progress import Progress, log
 from ebem_dist.engine.shards import Piece, Unreadable, batched
 from ebem_dist.engine.tasks import Crash, Engine
 from ebem_dist.errors import InputCrashed, InputError
-from ebem_dist.jobs.changes import prepare
 from ebem_dist.jobs.failures import failure
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.kind import Writer
-from ebem_dist.jobs.ledger import Ledger
-from ebem_dist.jobs.plan import RunPlan, open_inputs
-from ebem_dist.jobs.run_record import RunRecord
+from ebem_dist.jobs.ledger import Ledger, RunRecord
+from ebem_dist.jobs.plan import RunPlan, open_inputs, prepare
 from ebem_dist.model.legend import legend_of, renumbered
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings import IMAGES
@@ -46,10 +44,6 @@ def _write(pieces: Sequence[Piece], writer: Writer, generation: Folder) -> list[
             f"A worker cannot see {generation}. Choose an output on storage that all nodes share."
         )
     return writer(pieces)
-
-
-def _labelled(generation: Generation) -> set[str]:
-    return {record.name for record in generation.manifest.records.values() if record.location}
 
 
 class Runner:
@@ -193,9 +187,13 @@ class Runner:
         """Make the new generation the current one. Refuse if nothing was labelled."""
         previous = self._plan.previous
         if previous is not None and previous.manifest.records:
-            if not (made := _labelled(generation)):
+            made, had = (
+                {r.name for r in g.manifest.records.values() if r.location}
+                for g in (generation, previous)
+            )
+            if not made:
                 raise self._nothing_usable()
-            if lost := _labelled(previous) - made:
+            if lost := had - made:
                 self._kind.notes.append(
                     f"{len(lost):,} inputs with earlier labels have none now, such as {min(lost)}"
                 )

@@ -137,12 +137,9 @@ def _label(label: dict[str, Any], model: dict[str, Any], swatches: bool) -> str:
 
 
 def _this_run(run: dict[str, Any] | None) -> str:
-    counts = run["counts"] if run else {}
-    parts = [f"{counts[key]:,} {words}" for key, words in _RUN_COUNTS.items() if counts.get(key)]
+    words = {"unchanged": "unchanged since the run before", "too_young": "left for the next run"}
+    parts = [f"{n:,} {words[key]}" for key in words if run and (n := run["counts"].get(key))]
     return f" ({', '.join(parts)})" if parts else ""
-
-
-_RUN_COUNTS = {"unchanged": "unchanged since the run before", "too_young": "left for the next run"}
 
 
 def _more(count: int, shown: int) -> list[str]:

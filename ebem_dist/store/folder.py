@@ -129,8 +129,7 @@ class Folder:
         self.declare_array(values.shape, values.shape, values.dtype)
 
     def read_array(self) -> Array:
-        values: Array = self.open_array()[...]
-        return values
+        return np.asarray(self.open_array()[...])
 
     def open_array(self) -> Any:
         import zarr

@@ -25,12 +25,8 @@ EXPIRY = 30.0
 class Lease:
     def __init__(self, store: Folder) -> None:
         self._store, self._folder = store, store / "leases"
-        self._owner: dict[str, Any] = {
-            "host": _host(),
-            "pid": os.getpid(),
-            "born": _born(os.getpid()),
-        }
-        self._owner["token"] = uuid.uuid4().hex
+        pid, token = os.getpid(), uuid.uuid4().hex
+        self._owner = {"host": _host(), "pid": pid, "born": _born(pid), "token": token}
         earlier = self._numbers()
         self.after_crash = bool(earlier)
         if earlier and self._is_alive(self._folder / str(earlier[-1])):

@@ -89,8 +89,7 @@ def _local(options: Options, flags: Resources) -> Resources:
 
 
 def refuse_unknown_keys(options: Options, known: Iterable[str]) -> None:
-    known = sorted(known)
-    for key in options.keys() - known:
+    for key in options.keys() - (known := sorted(known)):
         near = difflib.get_close_matches(key, known, 1)
         raise UsageError(f"There is no key {key!r}. Use {' or '.join(near or known)}.")
 

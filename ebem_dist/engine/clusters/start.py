@@ -38,7 +38,8 @@ def start(resources: Resources, progress: Progress, client: Client | None) -> It
             client = stack.enter_context(remote.start())
         elif client is None:
             client, threads = stack.enter_context(embed(resources)), resources.embedded_workers
-        stack.enter_context(_connected(client))
+        address = redact(getattr(client.scheduler, "address", "an unknown address"))
+        stack.enter_context(_connected(client, address))
         stack.enter_context(_watched(client, progress, ours))
         engine = Engine(
             client,
@@ -49,7 +50,7 @@ def start(resources: Resources, progress: Progress, client: Client | None) -> It
         )
         engine.wait_for_worker()
         if client.cluster is None:
-            _check_versions(client)
+            _check_versions(client, address)
         if resources.performance_report:
             stack.enter_context(_reported(client, resources.performance_report))
         yield engine
@@ -65,25 +66,20 @@ def _join(address: str) -> Client:
         ) from None
 
 
-def _address(client: Client) -> str:
-    return redact(getattr(client.scheduler, "address", "an unknown address"))
-
-
-def _check_versions(client: Client) -> None:
+def _check_versions(client: Client, address: str) -> None:
     wanted = version("ebem-dist")
     with suppress(PackageNotFoundError):
         found = client.run(version, "ebem-dist").values()
         if {client.run_on_scheduler(version, "ebem-dist"), *found} == {wanted}:
             return
     raise EbemError(
-        f"The cluster at {_address(client)} lacks ebem-dist {wanted}. "
+        f"The cluster at {address} lacks ebem-dist {wanted}. "
         "Install that version for its scheduler and every worker."
     )
 
 
 @contextmanager
-def _connected(client: Client) -> Iterator[None]:
-    address = _address(client)
+def _connected(client: Client, address: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
