@@ -27,6 +27,10 @@ class InputEmpty(InputError):
         return "it has no valid pixel; check its mask, alpha channel or no-data value"
 
 
+class InputSkipped(InputError):
+    """An input is readable, but is no part of the data: an empty partition, or a file of labels."""
+
+
 class InputCrashed(InputError):
     """An input brought down each worker that read it."""
 

@@ -17,6 +17,7 @@ Command = Callable[..., Any]
 _HEADINGS = {
     Effect.MODEL: "The model (changing these on a store needs --refit)",
     Effect.LABELS: "The labels (changing these relabels with the same model)",
+    Effect.MEASUREMENTS: "The measurements (changing these measures the same labels again)",
     Effect.RUN: "The run (free to change)",
 }
 
@@ -56,7 +57,7 @@ def _settings(
     def decorate(command: Command) -> Command:
         for one in reversed(SETTINGS.values()):
             suits = only is None or one.only in (None, only)
-            if suits and (labels or one.effect != Effect.LABELS):
+            if suits and (labels or one.effect in (Effect.MODEL, Effect.RUN)):
                 command = _option(one, only, negatable)(command)
         for option in (
             click.option("--log-json", is_flag=True, help="Log one JSON object a line."),

@@ -37,7 +37,7 @@ class Ledger:
         self._fingerprint = fingerprint
         self._closed: list[Record] = []
         self._written, self._flushed = 0, time.monotonic()
-        self._counts = dict.fromkeys(("done", "failed", "empty", "pending", "drift"), 0)
+        self._counts = dict.fromkeys(("done", "failed", "empty", "skipped", "pending", "drift"), 0)
         self._awaited: Counter[str] = Counter()
         self._parts: dict[str, list[Record]] = {}
 

@@ -188,7 +188,7 @@ def compare(
         same = record is not None and record.fingerprint == fingerprint(entry)
         if record and same and record.status == "removed" and record.location:
             changes.returned.append(record)
-        elif not (record and same and record.status in ("done", "empty")):
+        elif not (record and same and record.status in ("done", "empty", "skipped")):
             young = settings.min_age and entry.modified > newest
             (changes.young if young else changes.todo).append(entry)
     changes.unchanged = len(entries) - len(changes.todo) - len(changes.young)

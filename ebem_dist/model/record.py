@@ -28,6 +28,10 @@ class TrainedClasses:
     numbers: list[int]
     owners: list[int]
     """Each component's class, as an index into `names`."""
+    inputs: tuple[str, ...] = ()
+    """The names of the inputs that were trained on, which an evaluation sets apart."""
+    score: float | None = None
+    """The mean IoU on held-out parts of the masks, where that was measured."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ class Effect(StrEnum):
 
     MODEL = "model"
     LABELS = "labelling"
+    MEASUREMENTS = "measuring"
     RUN = "execution"
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ebem_dist.arrays import Array
 
-Status = Literal["done", "empty", "failed", "pending", "removed"]
+Status = Literal["done", "empty", "skipped", "failed", "pending", "removed"]
 
 
 @dataclass(frozen=True, slots=True)
