@@ -16,7 +16,9 @@ class Segmenting:
     class_names: Words = setting(
         (), "Name a mask's value, as in pore=1 or leaf=#00ff00.", "NAME=VALUE"
     )
-    unlabelled: str | None = setting(None, "The mask value that is no class, or 'none'.", "VALUE")
+    unlabelled: str | None = setting(
+        None, "The mask or column value that is no class, or 'none'.", "VALUE", only=None
+    )
     features: Literal["raw", "rgb", "lab", "chromaticity", "he"] = setting(
         "raw", "What the model sees of a pixel; raw and rgb are the values as stored."
     )
