@@ -10,7 +10,7 @@ _SEPARATOR = r"^([\x01-\t -!#-~]|\\t|tab|space|whitespace)$", "one ASCII charact
 
 @dataclass(frozen=True)
 class TableReading:
-    DEFAULTS: ClassVar[dict[str, Any]] = {"effect": Effect.RUN, "only": POINTS}
+    DEFAULTS: ClassVar[dict[str, Any]] = {"effect": Effect.LABELS, "only": POINTS}
 
     columns: Words = setting(
         (),
@@ -21,6 +21,15 @@ class TableReading:
     )
     weight_column: str | None = setting(
         None, "The column of row weights.", "NAME", effect=Effect.MODEL
+    )
+    train_column: str | None = setting(
+        None,
+        "Learn the classes in this column; rows left blank are predicted.",
+        "NAME",
+        effect=Effect.MODEL,
+    )
+    compensate: bool = setting(
+        True, "Compensate an FCS file with its spillover matrix.", effect=Effect.MODEL
     )
     separator: str | None = setting(
         None, "Between a text file's cells: a character, tab or space.", "CHAR", pattern=_SEPARATOR

@@ -1,60 +1,32 @@
-"""Fitting and labelling point sets."""
+"""Point sets as a kind of input: which files and columns are used, and how they are fitted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from ebem_dist.arrays import Array
-from ebem_dist.engine.shards import Shards, Weighted, shard
+from ebem_dist.engine.shards import Shards, shard
 from ebem_dist.engine.tasks import Engine
-from ebem_dist.errors import InputError, UsageError
-from ebem_dist.imaging.labelling import tally
-from ebem_dist.jobs.failures import failure, steady
+from ebem_dist.errors import InputError
 from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
 from ebem_dist.jobs.kind import InputKind, Writer
+from ebem_dist.jobs.points.spans import Span, label_spans
+from ebem_dist.jobs.points.training import train
 from ebem_dist.model.record import FittedModel
-from ebem_dist.settings.labelling import Labelling
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.listing.search import find
-from ebem_dist.sources.tables import columns, reading
-from ebem_dist.sources.tables.columns import Selection
+from ebem_dist.sources.tables import lakes
+from ebem_dist.sources.tables.columns import (
+    Selection,
+    check_table,
+    choose_columns,
+    listed,
+    selection_for,
+)
+from ebem_dist.sources.tables.reading import open_table
 from ebem_dist.sources.tables.registry import POINT_SUFFIXES
 from ebem_dist.sources.tables.table import Request, Table
 from ebem_dist.store.folder import Folder
-from ebem_dist.store.records import Record
-from ebem_dist.store.tables import NO_ID, write_rows
-
-_AT_ONCE = 1 << 16
-
-
-@dataclass(frozen=True)
-class Span:
-    """A range of a table's rows."""
-
-    table: Table
-    selection: Selection
-    start: int
-
-    @property
-    def name(self) -> str:
-        return self.table.entry.name
-
-    @property
-    def size(self) -> int:
-        return min(self.table.shard_rows, self.table.rows - self.start)
-
-    @property
-    def stop(self) -> int:
-        return self.start + self.size
-
-    def read(self) -> Iterator[Weighted]:
-        with steady(self.table.entry):
-            found = reading.read_rows(self.table, self.selection, self.start, self.stop)
-        yield found
 
 
 @dataclass
@@ -63,40 +35,43 @@ class Points(InputKind[Table]):
 
     def entries(self, inputs: Sequence[str]) -> list[Entry]:
         own, skip = self.settings.running, [self.output.url]
-        return find(inputs, POINT_SUFFIXES, include=own.include, exclude=own.exclude, skip=skip)
+        found = find(inputs, POINT_SUFFIXES, include=own.include, exclude=own.exclude, skip=skip)
+        kept = lakes.current(found, inputs)
+        if dropped := len(found) - len(kept):
+            self.notes.append(f"{dropped:,} files are left out: their Delta Lake log drops them")
+        return kept
 
     def opener(self) -> Callable[[Entry], Table]:
-        scratch, options = self.scratch.url, self.settings.tables
-        id_column = self.settings.labelling.id_column
-        return lambda entry: reading.open_table(Request(entry, scratch, options, id_column))
+        scratch, settings = self.scratch.url, self.settings
+        return lambda entry: open_table(Request.of(entry, scratch, settings))
 
     def admit(
-        self, engine: Engine, inputs: dict[str, Table], fitted: FittedModel | None
+        self, engine: Engine, inputs: dict[str, Table], model: FittedModel | None
     ) -> dict[str, InputError]:
-        settings, causes = self.settings.tables, {}
-        names = settings.columns or (fitted.names if fitted else ())
-        if fitted and len(names) != len(fitted.names):
-            raise UsageError(
-                f"--columns names {len(names)} columns, and the model needs "
-                f"{len(fitted.names)}: {', '.join(fitted.names)}. Name those, in that order."
+        own, tables = self.settings.tables, list(inputs.values())
+        id_column = self.settings.labelling.id_column
+        if model is None:
+            self._selection = choose_columns(
+                tables,
+                columns=own.columns,
+                weight_column=own.weight_column,
+                id_column=id_column,
+                train_column=own.train_column,
             )
-        try:
-            self._selection = columns.choose_columns(
-                list(inputs.values()),
-                columns=names,
-                weight_column=None if fitted else settings.weight_column,
-                id_column=self.settings.labelling.id_column,
-            )
-        except (InputError, UsageError) as error:
-            if fitted is None:
-                raise
-            return dict.fromkeys(inputs, InputError(str(error)))
-        for name, reason in self._selection.passed_over.items():
-            self.notes.append(f"Column {name!r} is not fitted: {reason}")
+        else:
+            self._selection = selection_for(model.names, tables, own.columns, id_column)
+        self.notes += dict.fromkeys(note for table in tables for note in table.notes)
+        self.notes += _passed_over_notes(self._selection)
+        bases, causes = Counter(table.basis for table in tables if table.basis), {}
+        by_default = not own.columns and self.settings.fitting.model is None
         for name, table in inputs.items():
             try:
-                columns.numeric_columns(table, self._selection)
-                columns.identifier_column(table, self._selection)
+                check_table(table, self._selection, by_default=by_default)
+                if table.basis and table.basis != bases.most_common(1)[0][0]:
+                    raise InputError(
+                        "its principal components were computed apart from those of the other "
+                        "files; compute them on all the cells together, or give --variable X"
+                    )
             except InputError as error:
                 causes[name] = error
         return causes
@@ -105,63 +80,31 @@ class Points(InputKind[Table]):
         return [Span(one, self._selection, start) for start in range(0, one.rows, one.shard_rows)]
 
     def fit(self, engine: Engine, inputs: list[Table], memo: Checkpoint) -> FittedModel:
-        names, plan = self._selection.features, fit_options(self.settings, None)
-        shards = shard([piece for table in inputs for piece in self.pieces(table)], len(names))
-        return fit_shards(Shards.of(engine, shards, len(names), memo), plan, names, None)
+        names, options = self._selection.features, fit_options(self.settings, None)
+        spans = [piece for table in inputs for piece in self.pieces(table)]
+        if self.settings.tables.train_column is not None:
+            return train(engine, spans, options, self.settings, self.notes)
+        shards = Shards.of(engine, shard(spans, len(names)), len(names), memo)
+        return fit_shards(shards, options, names, None)
 
     def branches(self) -> list[str]:
         return ["tables"]
 
     def writer(self, generation: Folder, model: FittedModel | None) -> Writer:
         assert model is not None
-        return partial(_label_spans, generation, model, self.settings.labelling)
+        return partial(label_spans, generation, model, self.settings.labelling)
 
     def batch_limits(self) -> tuple[int, int]:
         return 1 << 20, 128
 
 
-def _label_spans(
-    generation: Folder, model: FittedModel, settings: Labelling, spans: Sequence[Span]
-) -> list[Record]:
-    records = []
-    for span in spans:
-        try:
-            records.append(_label_span(generation, model, settings, span))
-        except Exception as error:
-            records.append(failure(span.name, error))
-    return records
-
-
-def _label_span(generation: Folder, model: FittedModel, settings: Labelling, span: Span) -> Record:
-    table, name, legend = span.table, span.name, model.legend
-    assert legend is not None
-    with steady(table.entry):
-        rows = reading.read_rows(table, span.selection, span.start, span.stop)[0]
-        ids = reading.read_identifiers(table, span.selection, span.start, span.stop)
-    predict = partial(
-        legend.predictor.predict, densities=True, probabilities=settings.probabilities
-    )
-    found = [predict(rows[at : at + _AT_ONCE]) for at in range(0, len(rows), _AT_ONCE)]
-    numbers = np.r_[legend.numbers, 0].astype(np.min_scalar_type(legend.numbers.max()))
-    layers = {"labels": np.concatenate([numbers.take(part.labels) for part in found])}
-    densities, least = np.concatenate([p.log_densities for p in found]), model.outlier_log_density
-    if settings.log_density:
-        layers["log_density"] = densities.astype(np.float32)
-    if settings.probabilities:
-        layers["probabilities"] = np.concatenate([p.probabilities for p in found], dtype=np.float32)
-    if ids is not None:
-        layers["ids"] = _storable(ids)
-    id_column = span.selection.identifier if ids is not None else None
-    place = write_rows(
-        generation, name, table.rows, table.shard_rows, span.start, layers, id_column
-    )
-    counts = tally(layers["labels"])
-    unexplained = 0 if least is None else int(np.count_nonzero(densities < least))
-    return Record(name, "", "done", None, (), place, None, (table.rows,), "", counts, unexplained)
-
-
-def _storable(ids: Any) -> Array:
-    """Whole numbers as they are, and anything else as text."""
-    if pa.types.is_integer(ids.type) and ids.type != pa.uint64():
-        return np.asarray(ids.cast(pa.int64()).fill_null(NO_ID))
-    return np.asarray(ids.cast(pa.large_string()).fill_null(""), dtype=object)
+def _passed_over_notes(selection: Selection) -> list[str]:
+    by_reason = defaultdict(list)
+    for name, reason in selection.passed_over.items():
+        by_reason[reason].append(repr(name))
+    return [
+        f"Column {names[0]} is not fitted: {reason}"
+        if len(names) == 1
+        else f"Columns {listed(names)} are not fitted: {reason}"
+        for reason, names in by_reason.items()
+    ]

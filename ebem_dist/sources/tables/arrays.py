@@ -12,16 +12,17 @@ from ebem_dist.errors import InputError
 from ebem_dist.fs import open_binary
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.tables.sizes import block_length, check_shape, spans
-from ebem_dist.sources.tables.table import NUMBERS, TEXT, Column, Request, Table
+from ebem_dist.sources.tables.table import NESTED, NUMBERS, TEXT, Column, Request, Table
 
 _MAX_CHUNK_BYTES = 1 << 30
+_MOST_UNWRITTEN_CHUNKS = 10_000
 _BAND_BYTES = 1 << 28
 _KINDS = {
     **dict.fromkeys("iuf", NUMBERS),
     **dict.fromkeys("mM", "dates or times"),
     "b": "true or false",
     "c": "complex numbers",
-    "V": "nested values",
+    "V": NESTED,
 }
 
 
@@ -30,10 +31,13 @@ class ArraySource:
     array: Any
     step: int
     """The rows to read at a time."""
+    no_data: float | None = None
 
     def blocks(self, keys: Sequence[str], start: int, stop: int) -> Iterator[Sequence[Array]]:
         for first, last in spans(start, stop, self.step):
             band = self.array[first:last].reshape(last - first, -1)
+            if self.no_data is not None:
+                band = np.where(band == self.no_data, np.nan, band)
             for at in range(0, len(band), length := block_length(band.shape[1])):
                 block = band[at : at + length]
                 yield [block[k][:, 0] if band.dtype.names else block[:, int(k) - 1] for k in keys]
@@ -66,7 +70,7 @@ class RawArray:
         return np.stack(runs).T if self.by_column else runs[0]
 
 
-def open_array(entry: Entry, array: Any, unit: int = 1) -> Table:
+def open_array(entry: Entry, array: Any, unit: int = 1, no_data: float | None = None) -> Table:
     """The table of an array whose slices of rows are read on demand, `unit` rows at a time."""
     names, width = array.dtype.names, math.prod(array.shape[1:])
     if len(array.shape) not in (1, 2) or (names and width > 1):
@@ -80,8 +84,8 @@ def open_array(entry: Entry, array: Any, unit: int = 1) -> Table:
     else:
         columns = tuple(_column(str(at + 1), array.dtype) for at in range(width))
     step = unit * max(1, block_length(width) // unit)
-    step = min(step, _BAND_BYTES // (width * array.dtype.itemsize))
-    return Table(entry, array.shape[0], columns, ArraySource(array, step), unit)
+    step = max(1, min(step, _BAND_BYTES // (width * array.dtype.itemsize)))
+    return Table(entry, array.shape[0], columns, ArraySource(array, step, no_data), unit)
 
 
 def open_npy(request: Request) -> Table:
@@ -111,11 +115,22 @@ def open_zarr(request: Request) -> Table:
 
     array = zarr.open(request.path, mode="r")
     if isinstance(array, zarr.Group):
-        inside = ", ".join(sorted(array.array_keys())[:8]) or "none"
-        raise InputError(f"it is a Zarr group; give the path of one array in it (arrays: {inside})")
+        if not isinstance(member := request.variable and array.get(request.variable), zarr.Array):
+            inside = ", ".join(sorted(array.array_keys())[:8]) or "none"
+            raise InputError(
+                f"it is a Zarr group; choose one array with --variable (arrays: {inside})"
+            )
+        array = member
     if math.prod(array.chunks) * array.dtype.itemsize > _MAX_CHUNK_BYTES:
         raise InputError("its chunks are over the limit of 1 GiB each; write it in smaller chunks")
-    return open_array(request.entry, array, max(array.chunks[:1], default=1))
+    if array.nchunks > max(request.entry.size, _MOST_UNWRITTEN_CHUNKS):
+        raise InputError(
+            f"it declares {array.nchunks:,} chunks and holds almost none; write it in full"
+        )
+    # xarray's marks for no data. Zarr's own fill value, usually 0, is an ordinary value.
+    marks = (array.attrs.get(name) for name in ("_FillValue", "missing_value"))
+    no_data = next((mark for mark in marks if isinstance(mark, int | float)), None)
+    return open_array(request.entry, array, max(array.chunks[:1], default=1), no_data)
 
 
 def _column(name: str, dtype: np.dtype[Any]) -> Column:

@@ -2,11 +2,12 @@
 
 import difflib
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ebem_dist.errors import InputError
+from ebem_dist.errors import InputError, InputSkipped, UsageError
 from ebem_dist.sources.tables.sizes import MAX_FEATURES
 from ebem_dist.sources.tables.table import EMPTY, NUMBERS, TEXT, Column, Request, Table, fold
 
@@ -14,8 +15,18 @@ PLAIN_ID = re.compile(
     r"(?i)(id|u?uid|guid|idx|index|key|no|nr|#|unnamed: ?0|__index_level_\d+__"
     r"|(row|record|serial)[ _.]?(id|no|nr|num|number|index|names?)?)\.?"
 )
-_QUALIFIED_ID = re.compile(r"(?i:.*[ _.-](id|uuid)|id[ _.-].*|objid)|.*[a-z](Id|ID)")
-"""Such as source_id or CustomerID, which may also refer to rows of another table."""
+_QUALIFIED_ID = re.compile(
+    r"(?i:.*[ _.-](id|uuid)|id[ _.-].*|objid|parent_.*|(.*_)?(image|object|table|event|frame|slice"
+    r"|sample|well|plate|file|site|field|track|roi|patient|subject)[ _.]?(number|num|no|nr|index))"
+    r"|.*[a-z](Id|ID)"
+)
+"""Such as source_id, CustomerID or ImageNumber, which may also refer to rows of another table."""
+_CLASSES = re.compile(r"(?i)label|class|cluster|target")
+_CELLPROFILER = re.compile(
+    r"Metadata_.*|(.*_)?(Location_\w+|AreaShape_(Center|BoundingBoxM(in|ax)imum))_[XYZ](_.*)?"
+)
+_LEAST_FILLED = 0.05
+"""A column with a value in fewer of the rows says little, and has too few to fit in each class."""
 _NAMED, _INDEX, _COUNTER, _REFERENCE = _ID_REASONS = (
     "a row number or id, by its name",
     "the index of a data frame",
@@ -36,16 +47,27 @@ class Selection:
     """The reason for each column that was left out without being asked."""
     needs_identifier: bool = False
     """Whether the user named the identifier, so that every file must have it."""
+    transforms: tuple[str | None, ...] = ()
+    """For each feature, the transform that suits it in most files, if their format knows."""
 
 
 class _Names:
-    """Columns by name: as spelt, or else regardless of case and surrounding spaces."""
+    """Columns by name: as spelt, else regardless of case and outer spaces, else by an alias."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._exact = {column.name: column for column in columns}
         self._loose: dict[str, list[Column]] = defaultdict(list)
         for column in columns:
             self._loose[fold(column.name)].append(column)
+        titles = set(self._loose)
+        for column in columns:
+            for alias in set(map(fold, column.aliases)) - titles - {""}:
+                self._loose[alias].append(column)
+
+    def expand(self, name: str) -> list[Column]:
+        """One column, or all the elements of a list column or matrix."""
+        members = [c for c in self._exact.values() if c.group and fold(c.group) == fold(name)]
+        return members if members and name not in self._exact else [self[name]]
 
     def get(self, name: str) -> Column | None:
         matches = [self._exact[name]] if name in self._exact else self._loose.get(fold(name), [])
@@ -60,7 +82,7 @@ class _Names:
         close = difflib.get_close_matches(fold(name), self._loose, n=1)
         hint = f"did you mean {self._loose[close[0]][0].name!r}? " if close else ""
         raise InputError(
-            f"there is no column {name!r}; {hint}the columns are {_listed(list(self._exact))}"
+            f"there is no column {name!r}; {hint}the columns are {listed(list(self._exact))}"
         )
 
 
@@ -70,27 +92,102 @@ def choose_columns(
     columns: Sequence[str] = (),
     weight_column: str | None = None,
     id_column: str | None = None,
+    train_column: str | None = None,
 ) -> Selection:
     """Choose by the set of columns that most tables have. Each may still lack some."""
-    asked = [name for name in (*columns, weight_column, id_column) if name is not None]
+    asked = [
+        name for name in (*columns, weight_column, id_column, train_column) if name is not None
+    ]
     schema = _common_schema(tables, asked)
     names = _Names(schema)
-    weight = None if weight_column is None else names[weight_column].name
-    identifier = None if id_column is None else names[id_column].name
-    features = [names[name].name for name in columns]
-    free = [column for column in schema if column.name not in {weight, identifier, *features}]
+    weight, identifier, classes = (
+        None if name is None else names[name].name
+        for name in (weight_column, id_column, train_column)
+    )
+    features = [column.name for name in columns for column in names.expand(name)]
+    taken = {weight, identifier, classes, *features}
+    free = [column for column in schema if column.name not in taken]
     ids = {c.name: reason for c in free if (reason := _id_reason(c, names))}
     passed_over = {}
     if not columns:
-        passed_over = {
-            c.name: ids.get(c.name, c.kind) for c in free if c.name in ids or not c.numeric
-        }
+        passed_over = {c.name: reason for c in free if (reason := _why_no_feature(c, names))}
+        fullest = max((c.filled for c in free if c.name not in passed_over), default=0)
+        for column in free:
+            if column.name not in passed_over and column.filled < _LEAST_FILLED * fullest:
+                passed_over[column.name] = "nearly empty"
         features = [column.name for column in free if column.name not in passed_over]
     if identifier is None:
         identifier = min(ids, key=lambda name: _ID_REASONS.index(ids[name]), default=None)
-    selection = Selection(tuple(features), weight, identifier, passed_over, id_column is not None)
+    transforms = tuple(names[name].transform for name in features)
+    selection = Selection(
+        tuple(features), weight, identifier, passed_over, id_column is not None, transforms
+    )
     _check_selection(selection)
     return selection
+
+
+def selection_for(
+    model_names: Sequence[str],
+    tables: Sequence[Table],
+    columns: Sequence[str],
+    id_column: str | None,
+) -> Selection:
+    """The columns for a fitted model: its own by name, unless `columns` gives others to stand in."""
+    try:
+        selection = choose_columns(tables, columns=columns or model_names, id_column=id_column)
+    except InputError:  # `check_table` then tells each table what it lacks.
+        is_asked = id_column is not None
+        selection = Selection(tuple(columns or model_names), None, id_column, {}, is_asked)
+    if len(selection.features) != len(model_names):
+        raise UsageError(
+            f"--columns names {len(selection.features)} columns, and the model needs "
+            f"{len(model_names)}: {listed(list(model_names))}. Name those, in that order."
+        )
+    if set(map(fold, selection.features)) == set(map(fold, model_names)):
+        return replace(selection, features=tuple(model_names))
+    return selection
+
+
+def check_table(table: Table, selection: Selection, *, by_default: bool = False) -> None:
+    """Raise unless the table suits the selection. `by_default` if the user named no columns."""
+    names = _Names(table.columns)
+    own = [column for column in table.columns if not _why_no_feature(column, names)]
+    if (
+        holds_labels(table)
+        and len(selection.features) > 1
+        and not all(map(names.get, selection.features))
+    ):
+        raise InputSkipped("it holds labels or ids, and none of the measurements of the others")
+    chosen = numeric_columns(table, selection)
+    identifier_column(table, selection)
+    extra = [
+        c
+        for c in own
+        if c not in chosen
+        and c.filled >= _LEAST_FILLED
+        and c.name not in selection.passed_over
+        and c.name != selection.identifier
+    ]
+    if by_default and extra and all(c.name == str(at + 1) for at, c in enumerate(table.columns)):
+        raise InputError(
+            f"it has {len(table.columns)} columns with no names, which is more than the others "
+            "have, so they cannot be matched; add a header, or say which to use with --columns"
+        )
+
+
+def holds_labels(table: Table) -> bool:
+    """Whether, ids aside, it has at most one column of numbers, and those whole."""
+    names = _Names(table.columns)
+    own = [column for column in table.columns if not _why_no_feature(column, names)]
+    return len(own) <= 1 and all(column.whole and not column.problem for column in own)
+
+
+def named_column(table: Table, name: str) -> Column:
+    return _Names(table.columns)[name]
+
+
+def has_column(table: Table, name: str) -> bool:
+    return _Names(table.columns).get(name) is not None
 
 
 def numeric_columns(table: Table, selection: Selection) -> list[Column]:
@@ -118,11 +215,15 @@ def identifier_column(table: Table, selection: Selection) -> Column | None:
     return find(selection.identifier)
 
 
-def may_be_id(name: str, request: Request) -> bool:
-    """Whether a column of this name may be chosen as the id, so that a copy must keep its text."""
-    name = fold(name)
-    is_asked = name == fold(request.id_column or "")
-    return is_asked or bool(PLAIN_ID.fullmatch(name) or re.search("^id|id$", name))
+def is_read_as_text(name: str, request: Request) -> bool:
+    """Whether a column of this name may serve as ids or classes, so that a copy needs its text."""
+    asked = (request.id_column, request.options.train_column)
+    is_asked = fold(name) in (fold(other) for other in asked if other)
+    return is_asked or bool(
+        PLAIN_ID.fullmatch(fold(name))
+        or _QUALIFIED_ID.fullmatch(name.strip())
+        or fold(name).endswith("id")
+    )
 
 
 def _common_schema(tables: Sequence[Table], asked: Sequence[str]) -> list[Column]:
@@ -132,8 +233,14 @@ def _common_schema(tables: Sequence[Table], asked: Sequence[str]) -> list[Column
     groups: dict[frozenset[str], list[Table]] = defaultdict(list)
     for table in tables:
         groups[frozenset(fold(column.name) for column in table.columns)].append(table)
-    wanted = set(map(fold, asked))
-    peers = groups[max(groups, key=lambda names: (wanted <= names, len(groups[names])))]
+
+    def rank(peers: list[Table]) -> tuple[bool, bool, int, int]:
+        columns = peers[0].columns
+        known = {fold(name) for c in columns for name in (c.name, c.group or "", *c.aliases)}
+        has_asked = known >= set(map(fold, asked))
+        return has_asked, not all(map(holds_labels, peers)), len(peers), len(columns)
+
+    peers = max(groups.values(), key=rank)
     lookups = [(_Names(table.columns), table.rows) for table in peers]
     return [
         _vote([(names[column.name], rows) for names, rows in lookups])
@@ -151,11 +258,23 @@ def _vote(versions: list[tuple[Column, int]]) -> Column:
         kind=NUMBERS if 2 * kinds.count(NUMBERS) >= len(kinds) else min(kinds, key=NUMBERS.__eq__),
         whole=all(column.whole for column in filled if column.numeric),
         consecutive=counted >= 0,
+        filled=sum(c.filled * rows for c, rows in versions) / sum(rows for _, rows in versions),
+        transform=statistics.mode(column.transform for column, _ in versions),
     )
 
 
+def _why_no_feature(column: Column, names: _Names) -> str | None:
+    if reason := column.aside or _id_reason(column, names):
+        return reason
+    if not column.numeric:
+        return column.kind
+    if column.whole and not column.group and _CLASSES.fullmatch(column.name.strip()):
+        return "classes, by its name"
+    return "where the object is, by its name" if _CELLPROFILER.fullmatch(column.name) else None
+
+
 def _id_reason(column: Column, names: _Names) -> str | None:
-    if column.kind == EMPTY:
+    if column.kind == EMPTY or column.aside or column.group or column.transform:
         return None
     if column.index:
         return _INDEX
@@ -175,7 +294,7 @@ def _check_selection(selection: Selection) -> None:
     if not features:
         left = [f"{name} ({reason})" for name, reason in selection.passed_over.items()]
         raise InputError(
-            f"no column of numbers is left to fit (passed over: {_listed(left) or 'none'}); "
+            f"no column of numbers is left to fit (passed over: {listed(left) or 'none'}); "
             "name the features with --columns"
         )
     if len(features) > MAX_FEATURES:
@@ -191,5 +310,5 @@ def _check_selection(selection: Selection) -> None:
         )
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     return ", ".join(items[:12]) + (f" and {len(items) - 12:,} more" if len(items) > 12 else "")

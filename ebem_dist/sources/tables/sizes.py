@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
-from ebem_dist.errors import InputError
+from ebem_dist.errors import InputError, InputSkipped
 
 MAX_FEATURES = 1024
 MAX_COLUMNS = 4096
+MAX_VALUES = 10**12
+_MOST_VALUES_A_BYTE = 1000
+"""Measurements never compress so well: such a file is mostly unwritten, or its header is wrong."""
+_ALWAYS_READ = 1 << 24
 _SHARD_VALUES = 1 << 22
 _SHARD_ROWS = 1 << 20
 _BLOCK_VALUES = 1 << 18
@@ -37,4 +41,18 @@ def check_shape(rows: int, width: int) -> None:
             "if each column is a point, transpose it, and otherwise keep fewer columns"
         )
     if not rows or not width:
-        raise InputError("it holds no rows of data; write it again or leave it out")
+        raise InputSkipped("it holds no rows of data")
+
+
+def check_volume(values: int, size: int) -> None:
+    """Refuse a declared number of values that is past the limit, or that `size` bytes cannot hold."""
+    if values > MAX_VALUES:
+        raise InputError(
+            f"it declares {values:,} values and the limit for one file is {MAX_VALUES:,}; "
+            "write it again if it is damaged, and otherwise split it"
+        )
+    if values > max(_ALWAYS_READ, _MOST_VALUES_A_BYTE * size):
+        raise InputError(
+            f"it declares {values:,} values in only {size:,} bytes, and the limit is "
+            f"{_MOST_VALUES_A_BYTE:,} values a byte; check that it was written in full"
+        )

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from ebem_dist import fs
 from ebem_dist.errors import InputError
-from ebem_dist.sources.tables.columns import may_be_id
+from ebem_dist.sources.tables.columns import is_read_as_text
 from ebem_dist.sources.tables.sizes import block_length, shard_length, spans
-from ebem_dist.sources.tables.table import TEXT, Request, Table
+from ebem_dist.sources.tables.table import EMPTY, NUMBERS, Request, Table
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,11 @@ def in_shards(table: Table, request: Request) -> Table:
     length = shard_length(sum(column.numeric for column in table.columns), table.shard_rows)
     if table.rows <= length or length % table.shard_rows == 0:
         return replace(table, shard_rows=length)
-    wanted = (c for c in table.columns if c.kind != TEXT or c.index or may_be_id(c.name, request))
+    wanted = (
+        c
+        for c in table.columns
+        if c.kind in (NUMBERS, EMPTY) or c.index or is_read_as_text(c.name, request)
+    )
     staged, keys = Staged(request, length), [column.key for column in wanted]
     blocks = table.source.blocks(keys, 0, table.rows)
     staged.write(pa.record_batch(list(map(to_arrow, block)), names=keys) for block in blocks)
@@ -76,4 +80,4 @@ def to_arrow(values: Any) -> Any:
         return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
     if values.dtype.kind in "SUTV":
         return pa.array(values.tolist())
-    return pa.array(values.astype(values.dtype.newbyteorder("="), order="C"))
+    return pa.array(values.astype(values.dtype.newbyteorder("="), order="C"), from_pandas=True)

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ebem_dist.settings import Settings
 from ebem_dist.settings.tables import TableReading
 from ebem_dist.sources.listing.entry import Entry
 
-NUMBERS, TEXT, EMPTY = "numbers", "text", "empty"
+NUMBERS, TEXT, EMPTY, NESTED = "numbers", "text", "empty", "nested values"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,12 @@ class Request:
     """A folder for copies. Every worker must see it, and it must outlive the table."""
     options: TableReading
     id_column: str | None = None
+    variable: str | None = None
+    """The matrix, array or data set to read, in a file that holds several."""
+
+    @classmethod
+    def of(cls, entry: Entry, scratch: str, settings: Settings) -> "Request":
+        return cls(entry, scratch, settings.tables, settings.labelling.id_column)
 
     @property
     def path(self) -> str:
@@ -46,6 +53,16 @@ class Column:
     """Whether it counts up by one from row to row."""
     problem: str | None = None
     """Why a mostly numeric column cannot be used."""
+    filled: float = 1.0
+    """The share of its rows that have a value, which may be an estimate."""
+    aside: str | None = None
+    """Why its format does not count it as a feature, unless it is asked for."""
+    aliases: tuple[str, ...] = ()
+    """Other names for it, such as a cytometer's detector."""
+    group: str | None = None
+    """The list column or matrix that it is one element of."""
+    transform: str | None = None
+    """The value of --transform that suits it, if its format knows."""
 
     @property
     def numeric(self) -> bool:
@@ -67,6 +84,10 @@ class Table:
     source: Source
     shard_rows: int = 1
     """The rows that one task reads. An opener gives those that its format decodes at a time."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of how it is read."""
+    basis: str = ""
+    """Names the axes of an embedding. Tables on different axes cannot share a model."""
 
 
 def fold(name: str) -> str:

@@ -1,14 +1,17 @@
 """The choice of features, weight and identifier."""
 
+import uuid
 from itertools import count
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from table_helpers import check_table, opened
+from table_helpers import opened
 
-from ebem_dist.errors import InputError
-from ebem_dist.sources.tables.columns import choose_columns
+from ebem_dist.errors import InputError, InputSkipped
+from ebem_dist.sources.tables.columns import check_table, choose_columns, selection_for
 from ebem_dist.sources.tables.reading import read_identifiers, read_rows
 
 X, Y = [0.5, 2.5, 1.5, 9.5], [7, 3, 8, 1]
@@ -52,7 +55,6 @@ def test_columns_that_are_not_numbers_are_named(table):
         ("Unnamed: 0", Y),
         ("id", ["007", "b", "c", "d"]),
         ("n", [11, 12, 13, 14]),
-        ("n", [0.0, 1.0, 2.0, 3.0]),
         ("n", [2**60 + i for i in range(4)]),
     ],
 )
@@ -61,6 +63,10 @@ def test_an_id_is_passed_over_and_carried(table, name, ids):
     selection = choose_columns([made])
     assert (selection.features, list(selection.passed_over)) == (("x",), [name])
     assert read_identifiers(made, selection, 1, 4).to_pylist() == ids[1:]
+
+
+def test_a_row_number_may_be_stored_as_floats(table):
+    assert choose_columns([table({"x": X, "n": [0.0, 1.0, 2.0, 3.0]})]).identifier == "n"
 
 
 def test_a_pandas_index_is_an_id(table):
@@ -117,3 +123,59 @@ def test_only_an_id_that_was_asked_for_must_be_in_every_file(table):
     assert read_identifiers(tables[1], choose_columns(tables), 0, 4) is None
     with pytest.raises(InputError, match="no column 'id'"):
         check_table(tables[1], choose_columns(tables, id_column="id"))
+
+
+def test_cellprofilers_bookkeeping_is_not_fitted(table):
+    counts = ["ImageNumber", "ObjectNumber", "Number_Object_Number", "Parent_Nuclei", "label"]
+    places = ["Metadata_Dose", "Location_Center_X", "Cells_AreaShape_Center_Y"]
+    kept = {"AreaShape_EulerNumber": Y, "copy_number": Y, "Intensity": X}
+    made = table(dict.fromkeys(counts, Y) | dict.fromkeys(places, X) | kept)
+    assert choose_columns([made]).features == tuple(kept)
+
+
+@pytest.mark.parametrize("labels", [{"gate": Y}, {"id": Y, "label": Y}, {"kind": list("abab")}])
+def test_files_of_labels_never_decide_the_columns(table, labels):
+    others, sample = [table(labels), table(labels)], table({"x": X, "y": Y})
+    selection = choose_columns([*others, sample])
+    assert selection.features == ("x", "y")
+    with pytest.raises(InputSkipped, match="labels"):
+        check_table(others[0], selection)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "npy"])
+def test_a_nearly_empty_column_is_passed_over_but_not_a_late_one(tmp_path, suffix):
+    values, path = np.random.default_rng(0).normal(size=(5000, 3)), tmp_path / f"a.{suffix}"
+    values[6:, 1] = values[:2000, 2] = np.nan
+    frame = pd.DataFrame(values, columns=["1", "2", "3"]).add_prefix("" if suffix == "npy" else "c")
+    writers = {
+        "csv": lambda: frame.to_csv(path, index=False),
+        "parquet": lambda: frame.to_parquet(path),
+    }
+    writers.get(suffix, lambda: np.save(path, values))()
+    selection = choose_columns([made := opened(path)])
+    assert selection.passed_over == {frame.columns[1]: "nearly empty"}
+    np.testing.assert_array_equal(read_rows(made, selection, 0, 5000)[0], values[:, [0, 2]])
+
+
+def test_a_models_columns_go_by_name_even_if_asked_for_in_another_order(table):
+    made = table({"x": X, "y": Y, "z": X})
+    assert selection_for(["x", "y"], [made], ["Y", "x"], None).features == ("x", "y")
+    assert selection_for(["a", "b"], [made], ["z", "y"], None).features == ("z", "y")
+
+
+def test_unnamed_columns_are_not_matched_across_files_of_different_widths(tmp_path):
+    for name, columns in {"a": [X, Y], "b": [X, Y], "wide": [X, X, Y]}.items():
+        np.save(tmp_path / name, np.transpose(columns))
+    tables = [opened(path) for path in sorted(tmp_path.glob("*.npy"))]
+    check_table(tables[0], choose_columns(tables), by_default=True)
+    with pytest.raises(InputError, match="3 columns with no names"):
+        check_table(tables[2], choose_columns(tables), by_default=True)
+
+
+@pytest.mark.parametrize("stored", [pa.uuid(), pa.binary(16)])
+def test_uuids_are_carried_as_text(tmp_path, stored):
+    ids = [uuid.UUID(int=2**127 + n) for n in range(4)]
+    column = pa.array([one.bytes for one in ids], stored)
+    pq.write_table(pa.table({"uuid": column, "x": X}), tmp_path / "a.parquet")
+    made = opened(tmp_path / "a.parquet")
+    assert read_identifiers(made, choose_columns([made]), 0, 4).to_pylist() == list(map(str, ids))

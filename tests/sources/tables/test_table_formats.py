@@ -12,6 +12,7 @@ import zarr
 from table_helpers import load, opened
 
 from ebem_dist.errors import InputError
+from ebem_dist.settings.tables import TableReading
 from ebem_dist.sources.tables.columns import choose_columns
 from ebem_dist.sources.tables.reading import read_identifiers, read_rows
 
@@ -23,6 +24,21 @@ def irregular(path):
     with pq.ParquetWriter(path, FRAME.schema) as writer:
         for first, last in [(0, 900), (900, 1000), (1000, 2500), (2500, 5000)]:
             writer.write_table(FRAME[first:last])
+
+
+def lists(kind, **options):
+    column = pa.array(DATA.tolist(), kind)
+    return lambda path: pq.write_table(pa.table({"embedding": column}), path, **options)
+
+
+def declared(shape, chunks):
+    return lambda path: zarr.create_array(path, shape=shape, chunks=chunks, dtype="f4")
+
+
+def constant(path):
+    with pq.ParquetWriter(path, pa.schema({"x": pa.int8()}), max_rows_per_page=1 << 20) as writer:
+        for _ in range(17):
+            writer.write_table(pa.table({"x": np.zeros(1 << 20, "i1")}))
 
 
 def image_group(path):
@@ -39,6 +55,10 @@ FILES = {
     "large.parquet": (lambda path: pq.write_table(FRAME, path, row_group_size=1500), 1500, False),
     "huge.parquet": (lambda path: pq.write_table(FRAME, path), 1000, True),
     "irregular.parquet": (irregular, 1000, True),
+    "df.parquet.gzip": (lambda path: pq.write_table(FRAME, path, row_group_size=500), 1000, False),
+    "parquet.csv": (lambda path: pq.write_table(FRAME, path, row_group_size=500), 1000, False),
+    "lists.parquet": (lists(pa.list_(pa.float64()), row_group_size=300), 900, False),
+    "fixed.parquet": (lists(pa.list_(pa.float64(), 3)), 1000, True),
     "rows.npy": (lambda path: np.save(path, DATA), 1000, False),
     "columns.npy": (lambda path: np.save(path, np.asfortranarray(DATA)), 1000, False),
     "swapped.npy": (lambda path: np.save(path, DATA.astype(">f8")), 1000, False),
@@ -135,10 +155,44 @@ def test_a_cut_off_file_is_refused(tmp_path, name):
         ("a.npy", lambda path: np.save(path, np.zeros((2, 9000))), "transpose"),
         ("a.npy", lambda path: path.write_text("1,2\n3,4\n5,6\n"), "not a .npy"),
         ("a.parquet", lambda path: pq.write_table(FRAME[:0], path), "no rows"),
-        ("a.zarr", image_group, "Zarr group.*arrays: x"),
+        ("a.zarr", image_group, "Zarr group.*--variable.*arrays: x"),
+        ("a.zarr", declared((10**15, 2), (10**6, 2)), "declares 1,000,000,000 chunks"),
+        ("a.zarr", declared((10**9, 2), (10**6, 2)), "declares 2,000,000,000 values in only"),
+        ("a.zarr", declared((10**9, 2), (10**9, 2)), "limit of 1 GiB"),
+        ("a.parquet", constant, "declares 17,825,792 values in only"),
+        ("a.xlsx", lambda path: path.write_bytes(b"PK\x03\x04"), "spreadsheet.*CSV"),
+        ("a.csv", lambda path: path.write_bytes(b"\xd0\xcf\x11\xe0"), "spreadsheet.*CSV"),
+        ("a.dat", lambda path: path.write_bytes(b"\x89HDF\r\n"), "HDF5"),
     ],
 )
 def test_unusable_files_are_refused_with_the_cause(tmp_path, name, write, message):
     write(tmp_path / name)
     with pytest.raises(InputError, match=message):
         load(tmp_path / name)
+
+
+def test_variable_picks_an_array_of_a_group_with_its_no_data(tmp_path):
+    group = zarr.open_group(tmp_path / "a.zarr", attributes={"ome": {"multiscales": []}})
+    group.create_array("x", data=DATA)
+    group.create_array("y", data=np.array([[4, -999], [0, 2]]), attributes={"_FillValue": -999})
+    np.testing.assert_array_equal(load(tmp_path / "a.zarr", variable="y")[1], [[4, np.nan], [0, 2]])
+
+
+def test_list_columns_are_features_only_if_they_are_vectors(tmp_path):
+    columns = {
+        "x": [0.5, 0.1, 0.7],
+        "vector": [[1.5, 2], None, [3, None]],
+        "tokens": [[1, 2], [3, 4], [5, 6]],
+        "ragged": [[1.5], [1, 2], [1]],
+    }
+    pq.write_table(pa.table(columns), path := tmp_path / "a.parquet")
+    assert load(path)[0].features == ("x", "vector_1", "vector_2")
+    for _, values in (load(path, variable="vector"), load(path, TableReading(columns=("vector",)))):
+        np.testing.assert_array_equal(values, [[1.5, 2], [np.nan, np.nan], [3, np.nan]])
+
+
+def test_a_late_list_of_another_length_is_refused_with_its_row(tmp_path):
+    vectors = [[0.5, 1.5]] * 300 + [[0.5], [0.5, 1.5, 2.5]]
+    pq.write_table(pa.table({"v": vectors}), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="row 301 has 1 values in column 'v'"):
+        load(tmp_path / "a.parquet")

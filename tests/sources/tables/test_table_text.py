@@ -63,6 +63,8 @@ def small_blocks(monkeypatch):
         "x,y\n15D-1,-2E1\n+3.25,40.\n.5,7\n",
         ",x,y\n0,1.5,-20\n1,3.25,40\n2,0.5,7\n",
         '"x" "y"\n"1" 1.5 -20\n"2" 3.25 40\n"3" 0.5 7\n',
+        "x\ty\na\t1.5\t-20\nb\t3.25\t40\nc\t0.5\t7\n",
+        "x y\n1 1.5 -20\n2 3.25 40\n3 0.5 7\n",
         'note,x,y\n"a\n\nb, c",1.5,-20\n5" disk,3.25,40\n#ff0000,0.5,7\n',
     ],
 )
@@ -95,6 +97,7 @@ def test_columns_with_no_header_are_numbered(saved, content):
         ("x,y\n\n# note\n1,2\n3,4,5\n6,7\n8,9\n", "line 5 .* has 3 cell"),
         ("1.5\n" + BODY, "line 1 .*--skip-rows 1"),
         ("1.5,2,\n" + BODY, "line 1 .*--skip-rows 1"),
+        ("id,x\na,1,2\nb,3,4\n", "line 1 .*--skip-rows 1"),
         ("x,y,z\n" + BODY, "line 1 .*--skip-rows 1"),
         ("4 2 0\n" + BODY.replace(",", " "), "promises 4 rows, but there are 3"),
         (CLEAN + "oops,1\n", "line 5 has 'oops' in column 'x'"),

@@ -61,9 +61,10 @@ def is_comment(line: str, separator: str, width: int) -> bool:
 
 def records(lines: list[str], first: int, separator: str) -> Iterator[tuple[int, str]]:
     """The line number and text of each record, which has several lines if a quoted cell has."""
-    end, blank = 0, " \t\x1a" if separator == SPACE else f' \t\x1a"{separator}'
+    end, blank = 0, f' \t\x1a"{separator}'
     for at, line in enumerate(lines):
-        if at < end or not line.strip(blank):
+        # pandas writes "" for a missing value in a table of one column.
+        if at < end or not (line.strip(blank) or line == '""'):
             continue
         if line.count('"') % 2 and not line.lstrip().startswith("# "):
             rest = [*lines[at : at + _MAX_QUOTED_LINES], ""]

@@ -83,7 +83,7 @@ class TextColumn:
         text = pc.replace_substring(pc.if_else(readable, text, None), ",", ".")
         return pc.replace_substring(text, "d", "e").cast(pa.float64())  # Fortran's 1.5D+03
 
-    def describe(self, first_line: int) -> Column:
+    def describe(self, first_line: int, rows: int) -> Column:
         """The column, once all its cells have been converted."""
         return Column(
             self.name,
@@ -92,6 +92,7 @@ class TextColumn:
             text_key=f"text {self.key}" if self.keeps_text else None,
             written_as_integers=self.keeps_text and self.integers,
             index=self.index,
+            filled=(self.numbers + self.words) / rows,
             problem=self._problem(*self.stray, first_line) if self.stray else None,
         )
 

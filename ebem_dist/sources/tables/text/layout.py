@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from ebem_dist.errors import InputError
+from ebem_dist.errors import InputError, InputSkipped
 from ebem_dist.settings.tables import TableReading
 from ebem_dist.sources.tables.columns import PLAIN_ID
 from ebem_dist.sources.tables.sizes import check_shape
@@ -114,6 +114,10 @@ def _numeric_positions(rows: list[_Row], width: int) -> list[int]:
         if (cells := [row[at] for row in late if row[at]])
         and 2 * sum(map(is_value, cells)) >= len(cells)
     ]
+    if not positions and len(rows) == 1:
+        raise InputSkipped("it holds no rows of data")
+    if not positions and 4 * len({row.text for row in rows}) <= len(rows):
+        raise InputSkipped("it holds a few repeated words, such as labels, and no numbers")
     if not positions:
         raise InputError(
             "no rows of numbers were found in its opening lines; if it has some, "
@@ -164,9 +168,22 @@ def _fit_names(row: _Row, body: list[_Row], separator: str, width: int) -> list[
         return names[:width]
     if len(names) == width - 1 and not any(other.cells[-1] for other in body):
         return [*names, ""]
-    if len(names) == width - 1 and body and all(r.text.startswith('"') for r in (row, body[0])):
-        return ["", *names]  # R's write.table gives its row names no heading.
+    if len(names) == width - 1 and body and _has_row_names(row, body):
+        return ["", *names]
     return None
+
+
+def _has_row_names(header: _Row, body: list[_Row]) -> bool:
+    """Whether the rows begin with names or numbers of their own, to which R gives no heading."""
+    if header.text.startswith('"') and body[0].text.startswith('"'):
+        return True
+    firsts = [row.cells[0] for row in body]
+    are_words = len(set(firsts)) == len(firsts) and not any(map(is_number, firsts))
+    # Under a single name, "1,5" and "2,25" may as well have decimal commas.
+    are_counted = len(header.cells) > 1 and firsts == [
+        str(at + 1) for at in range(max(2, len(body)))
+    ]
+    return (are_words or are_counted) and not PLAIN_ID.fullmatch(header.cells[0])
 
 
 def _check_single_header(rows: list[_Row], top: int, width: int) -> None:

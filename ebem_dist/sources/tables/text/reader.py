@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ebem_dist import fs
 from ebem_dist.errors import InputError
 from ebem_dist.sources.listing.entry import Entry
-from ebem_dist.sources.tables.columns import may_be_id
+from ebem_dist.sources.tables.columns import is_read_as_text
 from ebem_dist.sources.tables.sizes import shard_length
 from ebem_dist.sources.tables.staging import Staged
 from ebem_dist.sources.tables.table import Request, Table
@@ -30,6 +30,9 @@ _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|average)
 
 def open_text(request: Request) -> Table:
     entry, options = request.entry, request.options
+    # Spark writes an empty partition as a file of no bytes. Any other is a copy that failed.
+    if entry.size == 0 and not fs.basename(entry.name).startswith("part"):
+        raise InputError("it is empty, with no rows; write or copy it again")
     with _decoded(entry, options.encoding) as stream:
         skipped = options.skip_rows or 0
         if not all(stream.readline() for _ in range(skipped)):
@@ -41,14 +44,16 @@ def open_text(request: Request) -> Table:
         staged = Staged(request, shard_length(len(columns)))
         rows = staged.write(_batches(body, stream, layout, columns))
     layout.check_count(rows)
-    described = tuple(column.describe(layout.first_line) for column in columns)
+    described = tuple(column.describe(layout.first_line, rows) for column in columns)
     return Table(entry, rows, described, staged, staged.part_rows)
 
 
 @contextmanager
 def _decoded(entry: Entry, encoding: str | None) -> Iterator[TextIO]:
     with fs.open_binary(entry.paths[0]) as stream:
-        source = gzip.GzipFile(fileobj=stream) if entry.name.lower().endswith(".gz") else stream
+        is_packed = stream.read(2) == b"\x1f\x8b"
+        stream.seek(0)
+        source = gzip.GzipFile(fileobj=stream) if is_packed else stream
         try:
             # Bytes that do not decode are let through, so that read_block can give their line.
             yield io.TextIOWrapper(source, encoding or "utf-8", "surrogateescape")
@@ -70,7 +75,7 @@ def _columns(layout: Layout, request: Request) -> list[TextColumn]:
         while name in columns:
             name += f" ({at + 1})"
         counts = all(map(str.isdecimal, cells)) and int(cells[-1]) - int(cells[0]) == len(cells) - 1
-        keeps_text = counts or may_be_id(name, request)
+        keeps_text = counts or is_read_as_text(name, request)
         grouped = request.options.decimal is not None
         columns[name] = TextColumn(name, str(at), is_index, keeps_text, layout.decimal, grouped)
     return list(columns.values())

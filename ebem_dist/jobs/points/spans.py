@@ -1,0 +1,94 @@
+"""A range of a table's rows, which is what one task reads, and its labelling."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ebem_dist.arrays import Array
+from ebem_dist.engine.shards import Weighted
+from ebem_dist.imaging.labelling import tally
+from ebem_dist.jobs.failures import failure, steady
+from ebem_dist.model.record import FittedModel
+from ebem_dist.settings.labelling import Labelling
+from ebem_dist.sources.tables import reading
+from ebem_dist.sources.tables.columns import Selection
+from ebem_dist.sources.tables.table import Table
+from ebem_dist.store.folder import Folder
+from ebem_dist.store.records import Record
+from ebem_dist.store.tables import NO_ID, write_rows
+
+_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Span:
+    table: Table
+    selection: Selection
+    start: int
+
+    @property
+    def name(self) -> str:
+        return self.table.entry.name
+
+    @property
+    def size(self) -> int:
+        return min(self.table.shard_rows, self.table.rows - self.start)
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.size
+
+    def read(self) -> Iterator[Weighted]:
+        with steady(self.table.entry):
+            found = reading.read_rows(self.table, self.selection, self.start, self.stop)
+        yield found
+
+
+def label_spans(
+    generation: Folder, model: FittedModel, settings: Labelling, spans: Sequence[Span]
+) -> list[Record]:
+    records = []
+    for span in spans:
+        try:
+            records.append(_label_span(generation, model, settings, span))
+        except Exception as error:
+            records.append(failure(span.name, error))
+    return records
+
+
+def _label_span(generation: Folder, model: FittedModel, settings: Labelling, span: Span) -> Record:
+    table, name, legend = span.table, span.name, model.legend
+    assert legend is not None
+    with steady(table.entry):
+        rows = reading.read_rows(table, span.selection, span.start, span.stop)[0]
+        ids = reading.read_identifiers(table, span.selection, span.start, span.stop)
+    predict = partial(
+        legend.predictor.predict, densities=True, probabilities=settings.probabilities
+    )
+    found = [predict(rows[at : at + _AT_ONCE]) for at in range(0, len(rows), _AT_ONCE)]
+    numbers = np.r_[legend.numbers, 0].astype(np.min_scalar_type(legend.numbers.max()))
+    layers = {"labels": np.concatenate([numbers.take(part.labels) for part in found])}
+    densities, least = np.concatenate([p.log_densities for p in found]), model.outlier_log_density
+    if settings.log_density:
+        layers["log_density"] = densities.astype(np.float32)
+    if settings.probabilities:
+        layers["probabilities"] = np.concatenate([p.probabilities for p in found], dtype=np.float32)
+    if ids is not None:
+        layers["ids"] = _storable(ids)
+    id_column = span.selection.identifier if ids is not None else None
+    place = write_rows(
+        generation, name, table.rows, table.shard_rows, span.start, layers, id_column
+    )
+    counts = tally(layers["labels"])
+    unexplained = 0 if least is None else int(np.count_nonzero(densities < least))
+    return Record(name, "", "done", None, (), place, None, (table.rows,), "", counts, unexplained)
+
+
+def _storable(ids: Any) -> Array:
+    if ids.type == pa.int64():
+        return np.asarray(ids.fill_null(NO_ID))
+    return np.asarray(ids.fill_null(""), dtype=object)
