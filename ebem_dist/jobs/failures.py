@@ -3,13 +3,24 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ebem_dist.errors import EbemError, InputChanged, InputCrashed, InputEmpty, InputError
+from ebem_dist.errors import (
+    EbemError,
+    InputChanged,
+    InputCrashed,
+    InputEmpty,
+    InputError,
+    InputSkipped,
+)
 from ebem_dist.fs import look_up, redact
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.sources.listing.search import unchanged
 from ebem_dist.store.records import Record, Status
 
-_STATUSES: dict[type, Status] = {InputChanged: "pending", InputEmpty: "empty"}
+_STATUSES: dict[type, Status] = {
+    InputChanged: "pending",
+    InputEmpty: "empty",
+    InputSkipped: "skipped",
+}
 
 
 @contextmanager

@@ -15,3 +15,6 @@ class ImageReading:
     )
     nodata: float | None = setting(None, "Pixels with this value hold no data.", "VALUE")
     masks: str | None = setting(None, "Use only pixels where the image's mask is not 0.", "DIR")
+    variable: str | None = setting(
+        None, "The array, scene or matrix to use, in a file that holds several.", "NAME", only=None
+    )

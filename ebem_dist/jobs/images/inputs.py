@@ -37,7 +37,14 @@ class OpenedImage:
     @property
     def grid(self) -> Grid:
         header = self.header
-        return Grid(header.shape, _window_shape(header), header.axes, header.spacing, header.unit)
+        return Grid(
+            header.shape,
+            _window_shape(header),
+            header.axes,
+            header.spacing,
+            header.unit,
+            header.translation,
+        )
 
     def windows(self) -> list[Window]:
         return cut(self.header.shape, _window_shape(self.header))
