@@ -18,6 +18,7 @@ from ebem_dist.sources.listing.search import find
 from ebem_dist.sources.tables import lakes
 from ebem_dist.sources.tables.columns import (
     Selection,
+    check_positions,
     check_table,
     choose_columns,
     listed,
@@ -25,7 +26,7 @@ from ebem_dist.sources.tables.columns import (
 )
 from ebem_dist.sources.tables.reading import open_table
 from ebem_dist.sources.tables.registry import POINT_SUFFIXES
-from ebem_dist.sources.tables.table import Request, Table
+from ebem_dist.sources.tables.table import Request, Table, fold
 from ebem_dist.store.folder import Folder
 
 
@@ -62,19 +63,27 @@ class Points(InputKind[Table]):
             self._selection = selection_for(model.names, tables, own.columns, id_column)
         self.notes += dict.fromkeys(note for table in tables for note in table.notes)
         self.notes += _passed_over_notes(self._selection)
-        bases, causes = Counter(table.basis for table in tables if table.basis), {}
-        by_default = not own.columns and self.settings.fitting.model is None
+        bases = Counter(table.basis for table in tables if table.basis)
+        causes = {}
         for name, table in inputs.items():
             try:
-                check_table(table, self._selection, by_default=by_default)
-                if table.basis and table.basis != bases.most_common(1)[0][0]:
-                    raise InputError(
-                        "its principal components were computed apart from those of the other "
-                        "files; compute them on all the cells together, or give --variable X"
-                    )
+                self._check(table, model, max(bases, key=bases.__getitem__, default=""))
             except InputError as error:
                 causes[name] = error
         return causes
+
+    def _check(self, table: Table, model: FittedModel | None, basis: str) -> None:
+        """Raise unless the table's columns mean what those of the others, or the model's, mean."""
+        own, selection = self.settings.tables, self._selection
+        check_table(table, selection)
+        named = set(map(fold, own.columns)) & set(map(fold, selection.features))
+        if not named and self.settings.fitting.model is None:
+            check_positions(table, selection, [own.weight_column, own.train_column])
+        if table.basis not in ("", basis):
+            raise InputError(
+                "its principal components were computed apart from those of the other files; "
+                "compute them on all the cells together, or give --variable X"
+            )
 
     def pieces(self, one: Table) -> list[Span]:
         return [Span(one, self._selection, start) for start in range(0, one.rows, one.shard_rows)]

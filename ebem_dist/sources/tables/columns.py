@@ -95,15 +95,11 @@ def choose_columns(
     train_column: str | None = None,
 ) -> Selection:
     """Choose by the set of columns that most tables have. Each may still lack some."""
-    asked = [
-        name for name in (*columns, weight_column, id_column, train_column) if name is not None
-    ]
+    roles = (weight_column, id_column, train_column)
+    asked = [*columns, *(name for name in roles if name is not None)]
     schema = _common_schema(tables, asked)
     names = _Names(schema)
-    weight, identifier, classes = (
-        None if name is None else names[name].name
-        for name in (weight_column, id_column, train_column)
-    )
+    weight, identifier, classes = (None if name is None else names[name].name for name in roles)
     features = [column.name for name in columns for column in names.expand(name)]
     taken = {weight, identifier, classes, *features}
     free = [column for column in schema if column.name not in taken]
@@ -148,37 +144,45 @@ def selection_for(
     return selection
 
 
-def check_table(table: Table, selection: Selection, *, by_default: bool = False) -> None:
-    """Raise unless the table suits the selection. `by_default` if the user named no columns."""
-    names = _Names(table.columns)
-    own = [column for column in table.columns if not _why_no_feature(column, names)]
-    if (
-        holds_labels(table)
-        and len(selection.features) > 1
-        and not all(map(names.get, selection.features))
-    ):
+def check_table(table: Table, selection: Selection) -> None:
+    """Raise unless the table has the selected columns, and numbers in them."""
+    has_features = all(map(_Names(table.columns).get, selection.features))
+    if not has_features and len(selection.features) > 1 and _holds_labels(table):
         raise InputSkipped("it holds labels or ids, and none of the measurements of the others")
-    chosen = numeric_columns(table, selection)
+    numeric_columns(table, selection)
     identifier_column(table, selection)
-    extra = [
-        c
-        for c in own
-        if c not in chosen
-        and c.filled >= _LEAST_FILLED
-        and c.name not in selection.passed_over
-        and c.name != selection.identifier
-    ]
-    if by_default and extra and all(c.name == str(at + 1) for at, c in enumerate(table.columns)):
-        raise InputError(
-            f"it has {len(table.columns)} columns with no names, which is more than the others "
-            "have, so they cannot be matched; add a header, or say which to use with --columns"
-        )
 
 
-def holds_labels(table: Table) -> bool:
-    """Whether, ids aside, it has at most one column of numbers, and those whole."""
+def check_positions(table: Table, selection: Selection, others: Sequence[str | None]) -> None:
+    """Refuse columns known only by position, if there are more than the selection and `others`.
+
+    The first three of four unnamed columns need not mean what another file's three mean.
+    """
+    known = {*selection.features, *selection.passed_over, selection.identifier, *others}
+    groups = {column.group for column in table.columns if column.name in selection.features}
+    is_unnamed = all(column.name == str(at + 1) for at, column in enumerate(table.columns))
+    for column in _candidates(table):
+        is_element = column.group in groups and column.name.startswith(f"{column.group}_")
+        if (
+            (is_unnamed or is_element)
+            and column.name not in known
+            and column.filled >= _LEAST_FILLED
+        ):
+            raise InputError(
+                f"it has a column {column.name!r} that the others lack, and its columns go only by "
+                "position, so they cannot be matched; say which to use with --columns"
+            )
+
+
+def _candidates(table: Table) -> list[Column]:
+    """The columns that could be features without being asked for."""
     names = _Names(table.columns)
-    own = [column for column in table.columns if not _why_no_feature(column, names)]
+    return [column for column in table.columns if not _why_no_feature(column, names)]
+
+
+def _holds_labels(table: Table) -> bool:
+    """Whether, ids aside, it has at most one column of numbers, and those whole."""
+    own = _candidates(table)
     return len(own) <= 1 and all(column.whole and not column.problem for column in own)
 
 
@@ -218,12 +222,9 @@ def identifier_column(table: Table, selection: Selection) -> Column | None:
 def is_read_as_text(name: str, request: Request) -> bool:
     """Whether a column of this name may serve as ids or classes, so that a copy needs its text."""
     asked = (request.id_column, request.options.train_column)
-    is_asked = fold(name) in (fold(other) for other in asked if other)
-    return is_asked or bool(
-        PLAIN_ID.fullmatch(fold(name))
-        or _QUALIFIED_ID.fullmatch(name.strip())
-        or fold(name).endswith("id")
-    )
+    if fold(name) in (fold(other) for other in asked if other) or fold(name).endswith("id"):
+        return True
+    return bool(PLAIN_ID.fullmatch(fold(name)) or _QUALIFIED_ID.fullmatch(name.strip()))
 
 
 def _common_schema(tables: Sequence[Table], asked: Sequence[str]) -> list[Column]:
@@ -238,7 +239,7 @@ def _common_schema(tables: Sequence[Table], asked: Sequence[str]) -> list[Column
         columns = peers[0].columns
         known = {fold(name) for c in columns for name in (c.name, c.group or "", *c.aliases)}
         has_asked = known >= set(map(fold, asked))
-        return has_asked, not all(map(holds_labels, peers)), len(peers), len(columns)
+        return has_asked, not all(map(_holds_labels, peers)), len(peers), len(columns)
 
     peers = max(groups.values(), key=rank)
     lookups = [(_Names(table.columns), table.rows) for table in peers]

@@ -96,7 +96,7 @@ def read_header(path: str, variable: str | None) -> tuple[Any, int]:
             if (step := int(header.text.get("nextdata", 0))) <= 0:
                 break
             offset += step
-    except InputError:
+    except (InputError, OSError):
         raise
     except Exception:  # Its text is left out, since it may quote the header.
         raise InputError("it is cut off, damaged or not FCS; export or copy it again") from None

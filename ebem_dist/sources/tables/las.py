@@ -1,5 +1,6 @@
 """LAS and LAZ point clouds, read by range through laspy."""
 
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from ebem_dist.sources.tables.table import NESTED, NUMBERS, Column, Request, Tab
 
 POINTS_AT_ONCE = 50_000
 """As in a chunk of a LAZ file."""
+_RECORD_BYTES = 54
 _MEASURED = {"x", "y", "z", "intensity", "red", "green", "blue", "nir"}
 
 
@@ -33,6 +35,7 @@ class LasSource:
 
 
 def open_las(request: Request) -> Table:
+    _check_header_size(request)
     with opened(request.path) as reader:
         header = reader.header
     rows, dimensions = header.point_count, list(header.point_format.dimensions)
@@ -44,6 +47,14 @@ def open_las(request: Request) -> Table:
         raise InputError(f"it declares {rows:,} points but holds fewer; write or copy it again")
     columns = tuple(map(_column, dimensions))
     return Table(request.entry, rows, columns, LasSource(request.path), POINTS_AT_ONCE)
+
+
+def _check_header_size(request: Request) -> None:
+    """laspy would allocate the header, and each record in it, however large they claim to be."""
+    with open_binary(request.path) as stream:
+        length, records = struct.unpack_from("<II", stream.read(104).ljust(104, b"\0"), 96)
+    if not records * _RECORD_BYTES <= length <= request.entry.size:
+        raise InputError("it is cut off, damaged or not LAS; write or copy it again")
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -21,6 +21,7 @@ from ebem_dist.sources.tables.sizes import (
     check_volume,
     shard_length,
 )
+from ebem_dist.sources.tables.staging import is_plain_number
 from ebem_dist.sources.tables.table import EMPTY, NESTED, NUMBERS, TEXT, Column, Request, Table
 
 _KINDS = (
@@ -50,16 +51,14 @@ class ParquetSource:
         with _opened(self.path) as file:
             edges = [0, *accumulate(_group_sizes(file))]
             groups = [i for i, (a, b) in enumerate(pairwise(edges)) if a < stop and b > start]
-            at = edges[groups[0]] if groups else stop
-            length = min(block_length(sum(self.lengths.get(name, 1) for name in names)), stop - at)
-            for batch in (
-                file.iter_batches(length, groups, names, use_threads=False) if groups else ()
-            ):
+            if not groups:
+                return
+            at, width = edges[groups[0]], sum(self.lengths.get(name, 1) for name in names)
+            length = min(block_length(width), stop - at)
+            for batch in file.iter_batches(length, groups, names, use_threads=False):
                 if at + len(batch) > start:
-                    rows = batch[max(0, start - at) : stop - at]
-                    read = {
-                        name: self._unpacked(rows[name], name, max(at, start)) for name in names
-                    }
+                    rows, first = batch[max(0, start - at) : stop - at], max(at, start)
+                    read = {name: self._unpacked(rows[name], name, first) for name in names}
                     yield [read[name][:, int(i)] if i else read[name] for name, _, i in places]
                 at += len(batch)
                 if at >= stop:
@@ -129,9 +128,8 @@ def _lengths(lists: Any) -> Array:
 
 def _list_length(file: Any, item: Any) -> int:
     """The length that the opening lists of a column of numbers share, or 0 if there is none."""
-    is_list = pa.types.is_nested(item.type) and hasattr(item.type, "value_type")
-    if not is_list or not (
-        pa.types.is_floating(item.type.value_type) or pa.types.is_integer(item.type.value_type)
+    if _kind(item.type) != NESTED or not is_plain_number(
+        getattr(item.type, "value_type", item.type)
     ):
         return 0
     for batch in file.iter_batches(256, columns=[item.name], use_threads=False):
@@ -154,35 +152,21 @@ def _describe(file: Any, lengths: dict[str, int], variable: str | None) -> Itera
     filled = _filled_shares(file.metadata)
     for item in schema:
         name, share = item.name, filled.get(item.name, 1.0)
-        aside = None if variable in (None, name) else f"--variable is {variable}"
-        if name in lengths:
-            element = item.type.value_type
-            if variable is None and pa.types.is_integer(element):
-                aside = "a list of whole numbers, which may be codes"
-            fits = str(element) in _FIT_FLOAT32
-            for at in range(lengths[name]):
-                yield Column(
-                    f"{name}_{at + 1}",
-                    f"{name}\0{at}",
-                    NUMBERS,
-                    fits_float32=fits,
-                    aside=aside,
-                    group=name,
-                )
-        else:
-            kind = (
-                next((kind for test, kind in _KINDS if test(item.type)), TEXT) if share else EMPTY
-            )
-            fits = str(item.type) in _FIT_FLOAT32
-            yield Column(
-                name,
-                name,
-                kind,
-                fits_float32=fits,
-                index=name in indexes,
-                filled=share,
-                aside=aside if kind == NUMBERS else None,
-            )
+        stored = item.type.value_type if name in lengths else item.type
+        kind, aside = _kind(stored) if share else EMPTY, None
+        if kind == NUMBERS and variable not in (None, name):
+            aside = f"--variable is {variable}"
+        elif name in lengths and variable is None and pa.types.is_integer(stored):
+            aside = "a list of whole numbers, which may be codes"
+        column = Column(name, name, kind, fits_float32=str(stored) in _FIT_FLOAT32, aside=aside)
+        if name not in lengths:
+            yield replace(column, index=name in indexes, filled=share)
+        for at in range(lengths.get(name, 0)):
+            yield replace(column, name=f"{name}_{at + 1}", key=f"{name}\0{at}", group=name)
+
+
+def _kind(stored: Any) -> str:
+    return next((kind for test, kind in _KINDS if test(stored)), TEXT)
 
 
 def _filled_shares(metadata: Any) -> dict[str, float]:
@@ -192,9 +176,6 @@ def _filled_shares(metadata: Any) -> dict[str, float]:
         counts = metadata.row_group(group).column(column).statistics
         return int(counts.null_count) if counts is not None and counts.has_null_count else 0
 
-    groups, rows = range(metadata.num_row_groups), metadata.num_rows
-    return {
-        metadata.schema.column(column).path: 1
-        - sum(nulls(group, column) for group in groups) / rows
-        for column in range(metadata.num_columns)
-    }
+    groups, columns = range(metadata.num_row_groups), range(metadata.num_columns)
+    totals = {metadata.schema.column(at).path: sum(nulls(g, at) for g in groups) for at in columns}
+    return {name: 1 - total / metadata.num_rows for name, total in totals.items()}

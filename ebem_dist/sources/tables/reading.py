@@ -23,7 +23,7 @@ from ebem_dist.sources.tables.columns import (
 )
 from ebem_dist.sources.tables.registry import ZARR_FORMAT, TableFormat, format_of
 from ebem_dist.sources.tables.sizes import check_volume
-from ebem_dist.sources.tables.staging import in_shards, to_arrow
+from ebem_dist.sources.tables.staging import in_shards, is_plain_number, to_arrow
 from ebem_dist.sources.tables.table import Column, Request, Table
 
 _NO_CLASS = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
@@ -122,8 +122,8 @@ def _fill(targets: Sequence[Array], table: Table, keys: Sequence[str], start: in
 def _to_numpy(column: Any) -> Array:
     """A view where nothing is missing, and otherwise floats with NaN."""
     if isinstance(column, pa.Array):
-        is_plain = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-        column = (column if is_plain else column.cast(pa.float64())).to_numpy(zero_copy_only=False)
+        column = column if is_plain_number(column.type) else column.cast(pa.float64())
+        column = column.to_numpy(zero_copy_only=False)
     return np.asarray(column)
 
 

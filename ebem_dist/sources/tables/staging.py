@@ -70,8 +70,15 @@ def in_shards(table: Table, request: Request) -> Table:
     )
     staged, keys = Staged(request, length), [column.key for column in wanted]
     blocks = table.source.blocks(keys, 0, table.rows)
-    staged.write(pa.record_batch(list(map(to_arrow, block)), names=keys) for block in blocks)
+    batches = (pa.record_batch(list(map(to_arrow, block)), names=keys) for block in blocks)
+    if staged.write(batches) != table.rows:
+        raise InputError(f"it declares {table.rows:,} rows but holds fewer; write or copy it again")
     return replace(table, source=staged, shard_rows=length)
+
+
+def is_plain_number(stored: Any) -> bool:
+    """Whether NumPy has this Arrow type too."""
+    return bool(pa.types.is_floating(stored) or pa.types.is_integer(stored))
 
 
 def to_arrow(values: Any) -> Any:

@@ -26,7 +26,8 @@ class Request:
 
     @classmethod
     def of(cls, entry: Entry, scratch: str, settings: Settings) -> "Request":
-        return cls(entry, scratch, settings.tables, settings.labelling.id_column)
+        id_column, variable = settings.labelling.id_column, settings.images.variable
+        return cls(entry, scratch, settings.tables, id_column, variable)
 
     @property
     def path(self) -> str:

@@ -11,7 +11,12 @@ import pytest
 from table_helpers import opened
 
 from ebem_dist.errors import InputError, InputSkipped
-from ebem_dist.sources.tables.columns import check_table, choose_columns, selection_for
+from ebem_dist.sources.tables.columns import (
+    check_positions,
+    check_table,
+    choose_columns,
+    selection_for,
+)
 from ebem_dist.sources.tables.reading import read_identifiers, read_rows
 
 X, Y = [0.5, 2.5, 1.5, 9.5], [7, 3, 8, 1]
@@ -167,9 +172,16 @@ def test_unnamed_columns_are_not_matched_across_files_of_different_widths(tmp_pa
     for name, columns in {"a": [X, Y], "b": [X, Y], "wide": [X, X, Y]}.items():
         np.save(tmp_path / name, np.transpose(columns))
     tables = [opened(path) for path in sorted(tmp_path.glob("*.npy"))]
-    check_table(tables[0], choose_columns(tables), by_default=True)
-    with pytest.raises(InputError, match="3 columns with no names"):
-        check_table(tables[2], choose_columns(tables), by_default=True)
+    check_positions(tables[0], choose_columns(tables), [])
+    check_positions(tables[2], choose_columns(tables), ["3"])
+    with pytest.raises(InputError, match="column '3' that the others lack"):
+        check_positions(tables[2], choose_columns(tables), [])
+
+
+def test_embeddings_of_different_lengths_are_not_matched(table):
+    short, long = (table({"v": [X[:length]] * 4}) for length in (2, 3))
+    with pytest.raises(InputError, match="column 'v_3' that the others lack"):
+        check_positions(long, choose_columns([short, short, long]), [])
 
 
 @pytest.mark.parametrize("stored", [pa.uuid(), pa.binary(16)])

@@ -156,3 +156,13 @@ def test_a_missing_library_is_named_with_its_extra(tmp_path, name, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(InputError, match=rf"needs {library}.*pip install.*\[{extra}\]"):
         opened(tmp_path / name)
+
+
+@pytest.mark.parametrize("field", [96, 100, 247], ids=["header", "records", "points"])
+def test_las_that_declares_an_enormous_size_is_refused(tmp_path, field):
+    write_las(path := tmp_path / "a.laz")
+    with path.open("r+b") as file:
+        file.seek(field)
+        file.write((4 * 10**9).to_bytes(4, "little"))
+    with pytest.raises(InputError, match=r"damaged|declares"):
+        opened(path)
