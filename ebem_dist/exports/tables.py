@@ -1,7 +1,9 @@
 """The per-image table, or a point set's rows, as CSV or Parquet."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import pyarrow as pa
 from pyarrow import compute, csv, parquet
 
 from ebem_dist.display.text import encodable
+from ebem_dist.exports.run import Export
 from ebem_dist.result import Store
 from ebem_dist.store.tables import NO_ID, id_column
 
@@ -18,10 +21,28 @@ Part = Callable[[], Any]
 _FORMULA = r"^([=+\-@\t\r])"
 
 
-def image_parts(store: Store) -> list[Part]:
+def write(job: Export) -> list[Path]:
+    images = job.store.kind == "images"
+    target = job.destination.path(f"{'table' if images else 'labels'}.{job.format}")
+    parts: list[Part] = [partial(_image_table, job.store)] if images else point_parts(job.store)
+    if job.format == "csv":
+        parts = [partial(csv_bytes, part, header=at == 0) for at, part in enumerate(parts)]
+    with job.destination.writing(target) as draft, closing(job.in_order(parts, "parts")) as results:
+        if job.format == "csv":
+            with draft.open("wb") as file:
+                file.writelines(results)
+        else:
+            first = next(results)
+            with parquet.ParquetWriter(draft, first.schema, compression="zstd") as writer:
+                for table in chain([first], results):
+                    writer.write_table(table)
+    return [target]
+
+
+def _image_table(store: Store) -> Any:
     table = store.table
     texts = {name: [encodable(text) for text in table[name]] for name in ("name", "class")}
-    return [partial(pa.table, {name: texts.get(name, table[name]) for name in table})]
+    return pa.table({name: texts.get(name, table[name]) for name in table})
 
 
 def point_parts(store: Store) -> list[Part]:
@@ -90,6 +111,10 @@ def _inert(column: Any) -> Any:
     if column.type not in (pa.string(), pa.large_string()):
         return column
     return compute.replace_substring_regex(column, _FORMULA, r"'\1")
+
+
+def image_parts(store: Store) -> list[Part]:
+    return [partial(_image_table, store)]
 
 
 def write_csv(path: Path, pieces: Iterable[Any]) -> None:

@@ -1,0 +1,1 @@
+"""Copies of point files, in their own formats, with the labels added."""
