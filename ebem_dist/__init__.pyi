@@ -1,4 +1,4 @@
-from .api import fit, label, segment
+from .api import edit_classes, fit, label, segment, verify
 from .errors import EbemError
 from .estimator import EBEM, EBEMClassifier
 from .exports.run import export
@@ -10,10 +10,12 @@ __all__ = [
     "EBEMClassifier",
     "EbemError",
     "Store",
+    "edit_classes",
     "export",
     "fit",
     "label",
     "open_store",
     "segment",
+    "verify",
     "write_report",
 ]

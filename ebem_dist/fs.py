@@ -1,22 +1,35 @@
 """The one file layer: local paths and fsspec URLs behind one small set of calls."""
 
+import ctypes
+import hashlib
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
-from stat import S_ISDIR
+from stat import S_ISDIR, S_ISREG
 from typing import Any, BinaryIO, NamedTuple, cast
+from urllib.parse import parse_qsl
 
 from ebem_dist.errors import EbemError, InputError
 
 BROKEN_LINK = "broken link"
 """The version of a link that leads nowhere."""
 
-_URL = re.compile(r"(\w+://)(?:[^\s/]*@|[^\s/:]+:[^\s@]*@)?([^\s?]*)(?:\?[^\s'\"]*)?")
+# A password may hold a slash, but what begins with digits and a slash is a port.
+_LOGIN = re.compile(r"(\w+://)([^\s/?]*@|[^\s/:@]+:(?!\d+/)[^\s@]*@)")
+_AZURE = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://")
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*|\?[^\s'\"]*=[^\s'\"]*")
+_SIGNATURE = re.compile(
+    r"x-(amz|goog)-.*|sig|s[eprstv]|spr|srt|sip|sk[a-z]+|.*(signature|token|expires|policy|key.*id|accessid|auth.*)",
+    re.I,
+)
+"""The query parameters of signed URLs: those of S3, Google, Azure and CloudFront."""
 # s3fs would otherwise read 50 MB ahead of every header and tile.
 _REMOTE_BLOCK = 1 << 18
 
@@ -38,7 +51,22 @@ def is_url(path: str) -> bool:
 
 def redact(text: str) -> str:
     """Drop user names, passwords and query strings from every URL in the text."""
-    return _URL.sub(r"\1\2", text)
+    if "://" not in text:
+        return text
+
+    def without_login(match: re.Match[str]) -> str:
+        is_container = match[1] in _AZURE and ":" not in match[2]  # As in container@account.
+        return match[0] if is_container else match[1]
+
+    start = re.search(r"\w*://", text).start()  # type: ignore[union-attr]
+    return text[:start] + _QUERY.sub(r"\1", _LOGIN.sub(without_login, text[start:]))
+
+
+def query_digest(url: str) -> str:
+    """What tells apart URLs that `redact` makes equal, and stays the same under a new signature."""
+    pairs = parse_qsl(url.partition("?")[2], keep_blank_values=True) if is_url(url) else []
+    kept = sorted(pair for pair in pairs if not _SIGNATURE.fullmatch(pair[0]))
+    return hashlib.sha256(repr(kept).encode()).hexdigest()[:16] if kept else ""
 
 
 def basename(path: str) -> str:
@@ -46,16 +74,16 @@ def basename(path: str) -> str:
 
 
 def absolute(path: str) -> str:
-    """One spelling of a path, with no trailing slash. Links are kept."""
+    """One spelling of a path, with forward slashes and none at its end. Links are kept."""
     path = path.removeprefix("file://")
     if is_url(path):
         return path.rstrip("/")
-    return os.path.normpath(Path(path).expanduser().absolute())
+    return Path(os.path.normpath(Path(path).expanduser().absolute())).as_posix()
 
 
 def resolve(path: str) -> str:
     """The absolute path with links followed."""
-    return path if is_url(path) else os.path.realpath(path)
+    return path if is_url(path) else os.path.realpath(path).replace(os.sep, "/")
 
 
 @contextmanager
@@ -84,22 +112,42 @@ def open_binary(path: str) -> BinaryIO:
     """Open a seekable binary file. The caller closes it."""
     with reporting(path):
         if not is_url(path):
+            _refuse_pipe(path)
             return Path(path).open("rb")
         system, inner = _remote(path)
         return cast(BinaryIO, system.open(inner, "rb", block_size=_REMOTE_BLOCK))
 
 
+def _refuse_pipe(path: str) -> None:
+    """Opening one would wait for ever."""
+    mode = os.stat(path).st_mode  # noqa: PTH116
+    if not (S_ISREG(mode) or S_ISDIR(mode)):
+        raise InputError(f"{path} is a pipe, socket or device; save its contents to a file")
+
+
 def read_bytes(path: str) -> bytes:
     with reporting(path):
+        if not is_url(path):
+            _refuse_pipe(path)
         return read(path)
 
 
-def read(path: str) -> bytes:
-    """Like `write`, `names_in` and `remove`, this leaves the wording of errors to its caller."""
-    if not is_url(path):
-        return Path(path).read_bytes()
-    system, inner = _remote(path)
-    return bytes(system.cat_file(inner))
+def read(path: str, start: int | None = None, stop: int | None = None) -> bytes:
+    """Like `write`, `names_in` and `remove`, this leaves the wording of errors to its caller.
+
+    A negative `start` counts from the end of the file.
+    """
+    if is_url(path):
+        system, inner = _remote(path)
+        if start is None:
+            return bytes(system.cat_file(inner))
+        data = bytes(system.cat_file(inner, start, stop))
+        wanted = len(data) if start >= 0 and stop is None else (stop or 0) - start
+        # A plain web server answers a request for a range with the whole file.
+        return data[start:stop] if len(data) > wanted else data
+    with open(path, "rb") as file:  # noqa: PTH123 - a Path costs more than reading a small file
+        file.seek(start or 0, os.SEEK_END if start and start < 0 else os.SEEK_SET)
+        return file.read(-1 if stop is None else stop - (start or 0))
 
 
 def write(path: str, data: bytes, *, exclusive: bool = False) -> None:
@@ -109,6 +157,14 @@ def write(path: str, data: bytes, *, exclusive: bool = False) -> None:
             draft.write_bytes(data)
         return
     system, inner = _remote(path)
+    if not system.async_impl:  # SFTP and its like have real folders, and no atomic upload.
+        folder = inner.rpartition("/")[0]
+        system.makedirs(folder, exist_ok=True)
+        if exclusive and system.exists(inner):
+            raise FileExistsError(inner)
+        system.pipe_file(partial := f"{folder}/.{uuid.uuid4().hex}.partial", data)
+        system.mv(partial, inner)
+        return
     try:
         system.pipe_file(inner, data, mode="create" if exclusive else "overwrite")
     except OSError:
@@ -116,6 +172,24 @@ def write(path: str, data: bytes, *, exclusive: bool = False) -> None:
         if exclusive and system.exists(inner):
             raise FileExistsError(inner) from None
         raise
+
+
+def flush(folder: str) -> None:
+    """Wait until all that was written to a local folder's disk would outlive a power cut.
+
+    One call for the whole file system is many times faster than one for each small file.
+    """
+    if is_url(folder) or os.name != "posix":
+        return
+    if not hasattr(library := ctypes.CDLL(None, use_errno=True), "syncfs"):
+        os.sync()
+        return
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        if library.syncfs(handle):
+            raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    finally:
+        os.close(handle)
 
 
 @contextmanager
@@ -162,8 +236,14 @@ def remove(folder: str) -> None:
     if not is_url(folder):
         shutil.rmtree(folder)
         return
+    # File by file: `rm` reads brackets as a pattern, and s3fs's hides a refusal.
     system, inner = _remote(folder)
-    system.rm(inner, recursive=True)
+    found = system.find(inner, withdirs=not system.async_impl, detail=True)
+    folders = sorted((name for name in found if found[name]["type"] == "directory"), reverse=True)
+    with ThreadPoolExecutor(16 if system.async_impl else 1) as pool:
+        list(pool.map(system.rm_file, found.keys() - folders))
+    for name in () if system.async_impl else folders:
+        system.rmdir(name)
 
 
 def look_up(path: str) -> Node | None:
@@ -193,7 +273,7 @@ def _local_children(folder: str) -> Iterator[Node]:
     with os.scandir(folder) as items:
         for item in items:
             try:
-                yield _local_node(item.path, item.is_symlink())
+                yield _local_node(item.path.replace(os.sep, "/"), item.is_symlink())
             except FileNotFoundError:
                 continue  # Removed or renamed since the folder was read.
 
@@ -226,8 +306,10 @@ def _remote_children(folder: str) -> Iterator[Node]:
 
 def _remote_node(url: str, info: dict[str, Any]) -> Node:
     """Each file system has its own names for the time and the content tag."""
-    keys = ("LastModified", "last_modified", "mtime", "created")
+    keys = ("LastModified", "last_modified", "Last-Modified", "mtime", "created")
     time = next((info[key] for key in keys if info.get(key)), 0.0)
+    if isinstance(time, str) and time.endswith("GMT"):
+        time = parsedate_to_datetime(time)
     modified = time.timestamp() if isinstance(time, datetime) else float(time)
     size = info.get("size") or 0
     tag = str(info.get("ETag") or info.get("etag") or modified).strip('"')

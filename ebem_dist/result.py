@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ebem_dist.errors import UsageError
 from ebem_dist.model.label import Label
-from ebem_dist.settings import Settings
+from ebem_dist.settings import Effect, Settings
 from ebem_dist.store import images, tables
 from ebem_dist.store.folder import Folder
 from ebem_dist.store.records import Record
-from ebem_dist.store.root import Root
+from ebem_dist.store.results import Edits, read_layer
+from ebem_dist.store.root import Generation, Root, number_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,18 +30,45 @@ class Store:
     """The store as it was when opened. Open it again to see what a running job has added."""
 
     def __init__(self, root: Root) -> None:
-        self.root, self.generation = root, root.require_current()
-        self.records = dict(sorted(self.generation.manifest.records.items()))
+        self.root, self._manifest = root, root.manifest
+        self._current = root.require_current()
+        records = sorted(self._manifest.records.items())
+        self.records = {name: self._edited(record) for name, record in records}
+        """Each input's latest record."""
+        self.given: list[str] = []
+        """The names of the arrays or frames that the call which returned this was given."""
+
+    def _edited(self, record: Record) -> Record:
+        return (
+            Edits.of(self.root, record.generation).record(record)
+            if self.root.state["edits"]
+            else record
+        )
+
+    @property
+    def generation(self) -> Any:
+        from types import SimpleNamespace
+
+        own, settings = self._current, self.settings
+        chosen = {
+            "model": settings.unusual(Effect.MODEL),
+            "labelling": settings.unusual(Effect.LABELS),
+        }
+        return SimpleNamespace(
+            folder=own.folder, labels=self.legend(), attributes=own.attributes, settings=chosen
+        )
 
     def __repr__(self) -> str:
         counts = f"{len(self.names):,} done, {len(self.failures):,} failed"
+        counts += ", unfinished" if self.unfinished else ""
         return f"<ebem store {self.root.folder}: {counts}>"
 
     def _repr_html_(self) -> str:
         from ebem_dist.display import markup
 
         facts = [f"{self.kind.title()}: {len(self.names):,} done, {len(self.failures):,} failed"]
-        fitted = self.fitted() if self.generation.labels else None
+        facts += filter(None, [self.unfinished])
+        fitted = self.fitted() if self.legend() else None
         if fitted and not self.names:
             return markup.model_html(fitted)
         facts.append(
@@ -58,7 +86,7 @@ class Store:
         from ebem_dist.display import plots
         from ebem_dist.display.previews import preview
 
-        if name is None and not self.generation.labels:
+        if name is None and not self.legend():
             raise UsageError(f"{self.root.folder} has a model for each image. Give one of `names`.")
         if name is None or self.kind == "points":
             return plots.plot_model(self.fitted(name), ax=ax, labels=self.legend())
@@ -75,33 +103,80 @@ class Store:
         """What `--group` was given."""
         return list(self.settings.labelling.group)
 
-    @cached_property
+    @property
+    def url(self) -> str:
+        """Where the store is, without any credential."""
+        return str(self.root.folder)
+
+    @property
     def settings(self) -> Settings:
-        """Those that made the model and the labels."""
-        stored = self.generation.settings
-        return Settings.of(self.kind, stored["model"] | stored["labelling"])
+        """Those that made the current model and labels."""
+        return self._current.settings
+
+    def settings_of(self, name: str) -> Settings:
+        """Those that made one input's result."""
+        return self._generation_of(name).settings
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The "inputs", "versions" and "started" of the run that made the current model or labels."""
+        return {key: self._current.attributes.get(key) for key in ("inputs", "versions", "started")}
 
     @property
     def names(self) -> list[str]:
-        """The finished inputs, each by its path below the input folder."""
-        return [name for name, record in self.records.items() if record.status == "done"]
+        """The inputs that have labels, archived ones among them."""
+        return [name for name, record in self.records.items() if record.location]
+
+    @property
+    def archived(self) -> list[str]:
+        """Those of `names` whose files are gone."""
+        return [name for name, record in self.records.items() if record.status == "removed"]
 
     @property
     def failures(self) -> dict[str, str]:
         """The cause for each input that failed, or that has no valid pixel."""
         undone = (r for r in self.records.values() if r.status in ("failed", "empty"))
-        return {record.name: str(record.cause) for record in undone}
+        # `ebem fit` keeps no manifest, so its failures are in the record of its run.
+        runs = [] if self.records else self.root.runs(last=1)
+        return dict(runs[0]["failures"]) if runs else {r.name: str(r.cause) for r in undone}
 
     @property
     def drifting(self) -> list[str]:
-        """The inputs that the model explains badly, worst first."""
-        flagged = [name for name in self.names if self.records[name].drifts]
-        return sorted(flagged, key=lambda name: -self.records[name].unexplained_share)
+        """The inputs that are unlike those that the model knows, worst explained first."""
+        flagged = (r for r in self.records.values() if r.drifts and r.status == "done")
+        return [r.name for r in sorted(flagged, key=lambda record: -record.unexplained_share)]
+
+    @cached_property
+    def unfinished(self) -> str | None:
+        """Why the store may lack results or be out of date, in a sentence; None if all is done."""
+        parts = []
+        if pending := sum(record.status == "pending" for record in self.records.values()):
+            parts.append(f"{pending:,} inputs are still to be labelled")
+        if self.root.state["building"]:
+            parts.append("a new model or new labels are half made, and these are the earlier ones")
+        if (runs := self.root.runs(last=1)) and runs[0]["error"]:
+            parts.append(f"the last run stopped early ({runs[0]['error'].rstrip('.')})")
+        return f"Unfinished: {'; '.join(parts)}. Run the same command again." if parts else None
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The inputs whose masks or known classes the model learnt from."""
+        return list((self._current.model_facts().get("classes") or {}).get("inputs", ()))
+
+    @property
+    def joins(self) -> dict[int, int]:
+        """The number under which each joined label is read."""
+        return Edits.of(self.root, self._current.name).joins
+
+    def is_current(self, name: str) -> bool:
+        """Whether an input's numbers mean what `legend()` says. If not, see `legend(name)`."""
+        first = self._current.attributes["numbering"]
+        return number_of(self.record(name).generation) >= number_of(first)
 
     @cached_property
     def totals(self) -> list[int]:
-        """Pixels or rows in all the finished inputs, by label number."""
-        counts = (self.records[name].counts for name in self.names)
+        """Pixels or rows by label number, in all inputs whose numbers are the current ones."""
+        counts = (self.records[name].counts for name in self.names if self.is_current(name))
         return [sum(own) for own in zip_longest(*counts, fillvalue=0)]
 
     @property
@@ -119,18 +194,19 @@ class Store:
         Of points: "labels", "probabilities", "log_density" or "ids", in the order of `names`
         and then of the rows, or for one file.
         """
-        chosen = self.generation.settings["labelling"]
-        if layer not in ("labels", "ids") and not {layer, f"with_{layer}"} & chosen.keys():
-            raise UsageError(
-                f"{self.root.folder} has no layer {layer!r}. Run with its flag to add it."
-            )
-        names = self.names if name is None else [name]
+        names = (self.given or self.names) if name is None else [name]
         if (self.kind == "images" and len(names) != 1) or not names:
-            raise UsageError(f"{self.root.folder} has {len(names):,} inputs. Give one of `names`.")
-        folder, records = self.generation.folder, [self.record(one) for one in names]
-        if self.kind == "images":
-            return images.read_layer(folder, records[0], layer, level)
-        parts = [tables.read_rows(folder, record, layer) for record in records]
+            raise UsageError(f"{self.url} has {len(names):,} inputs. Give one of `names`.")
+        if (
+            name is None
+            and (stale := [one for one in names if not self.is_current(one)])
+            and len(names) > 1
+        ):
+            raise UsageError(
+                f"The labels of {stale[0]} in {self.url} are from earlier settings, and their numbers "
+                "mean something else. Read each of `names` alone, or drop it with --prune."
+            )
+        parts = [self.read(self.record(one), layer, level) for one in names]
         if len(parts) == 1:
             return parts[0]
         import dask.array as da
@@ -141,39 +217,94 @@ class Store:
         """The same as `layer`, as a Dask array with the store's chunks."""
         return _lazy(self.layer(layer, name, level=level))
 
+    def to_xarray(self, name: str | None = None) -> Any:
+        """Labels as a DataArray, with the coordinates of their input."""
+        from ebem_dist.in_memory import points_as_xarray
+
+        name = name or self._only_name()
+        column = self.id_column(name)
+        ids = self.layer("ids", name) if column else None
+        return points_as_xarray(self.to_dask(name), ids, column, self.record(name).paths[0])
+
+    def _only_name(self) -> str:
+        if len(names := self.given or self.names) != 1:
+            raise UsageError(f"{self.url} has {len(names):,} inputs. Give one of `names`.")
+        return names[0]
+
+    def read(self, record: Record, layer: str = "labels", level: int = 0) -> Any:
+        """A layer of one result, which may be one of `history`."""
+        chosen = self.root.generation(record.generation).settings.values()
+        if layer not in ("labels", "ids") and not (
+            chosen.get(layer) or chosen.get(f"with_{layer}")
+        ):
+            raise UsageError(
+                f"{self.url} has no layer {layer!r} for {record.name}. Run with its flag to add it."
+            )
+        return read_layer(self.root, record, layer, level)
+
+    def levels(self, name: str) -> int:
+        """How many levels an image's pyramid has."""
+        record = self.record(name)
+        return (
+            1
+            if record.offset is not None
+            else images.Grid(record.shape, record.shape, record.axes).levels
+        )
+
+    def id_column(self, name: str) -> str | None:
+        """The column of a point file that its layer "ids" came from."""
+        record = self.record(name)
+        return tables.id_column(self.root.folder_of(record), record)
+
+    def result_folder(self, name: str) -> Folder:
+        """The group in whose branches an input's result lies."""
+        return self.root.folder_of(self.record(name))
+
     def location(self, name: str) -> str:
         """The path or URL of an image's OME-Zarr group, for a viewer."""
         record = self.record(name)
         if record.offset is not None:
             raise UsageError(f"{name} is in a pack, which viewers do not open. Use ebem export.")
-        return (self.generation.folder / str(record.location)).url
+        return (self.root.folder_of(record) / str(record.location)).url
 
     def record(self, name: str) -> Record:
-        record = self.records.get(name)
-        if record is None or record.status != "done":
-            why = f"it is {record.status}: {record.cause}" if record else "there is no such input"
-            raise KeyError(f"{name} has no labels in {self.root.folder}; {why}. See `names`.")
-        return record
+        """An input's latest result. Its `generation` is the version of the model that made it."""
+        if (record := self.records.get(name)) and record.location:
+            return record
+        if result := self._manifest.result(name):
+            return self._edited(result)
+        why = f"it is {record.status}: {record.cause}" if record else "there is no such input"
+        raise KeyError(f"{name} has no labels in {self.url}; {why}. See `names`.")
+
+    def history(self, name: str) -> list[Record]:
+        """An input's superseded results, oldest first. `read` gives their labels until --prune."""
+        return [self._edited(record) for record in self._manifest.earlier.get(name, ())]
 
     def notes(self, name: str) -> dict[str, Any]:
         """An image's "georeference", and its own "model" and "labels", where it has them."""
-        return images.read_notes(self.generation.folder, self.record(name))
+        return images.read_notes(self.result_folder(name), self.record(name))
 
     def legend(self, name: str | None = None) -> list[Label]:
-        """What the label numbers mean; in one image, if each has its own model."""
-        if name is None or self.record(name).components is None:
-            return self.generation.labels
-        return [Label(**label) for label in self.notes(name)["labels"]]
+        """What the label numbers mean now, or in one input's result."""
+        if name is not None and self.record(name).components is not None:
+            return [Label(**label) for label in self.notes(name)["labels"]]
+        generation = self._generation_of(name)
+        return Edits.of(self.root, generation.name).labels(generation.labels)
 
     def fitted(self, name: str | None = None) -> "FittedModel":
-        """The stored model with its features and history; that of one image if it has its own."""
-        from ebem_dist.store.model_schema import from_bundle, from_json
-
+        """The current model with its features and history, or the one that labelled an input."""
         if name is not None and self.record(name).components is not None:
-            return from_json(self.notes(name)["model"])
-        if (bundle := self.generation.model()) is None:
-            raise UsageError(f"{self.root.folder} has a model for each image. Use model_of(name).")
-        return from_bundle(bundle)
+            from ebem_dist.store import model_schema
+            from ebem_dist.store.format1 import models
+
+            own = self.notes(name)["model"]
+            return model_schema.from_json(own) if "record" in own else models.from_json(own)
+        if (model := self._generation_of(name).model) is None:
+            raise UsageError(f"{self.url} has a model for each image. Use model_of(name).")
+        return model
+
+    def _generation_of(self, name: str | None) -> Generation:
+        return self._current if name is None else self.root.generation(self.record(name).generation)
 
     @cached_property
     def model(self) -> "EBEM":
@@ -193,14 +324,18 @@ class Store:
         """
         import pandas as pd
 
-        classes = {label.number: label.name for label in self.generation.labels}
+        legends: dict[str, dict[int, str]] = {}
         rows = []
         for record in map(self.records.__getitem__, self.names):
+            if (classes := legends.get(record.generation)) is None:
+                labels = self.legend(record.name) if record.components is None else []
+                classes = legends[record.generation] = {one.number: one.name for one in labels}
             counts, size = dict(enumerate(record.counts)), record.pixel_size
             valid = max(sum(record.counts[1:]), 1)
             for number in sorted(classes) or range(1, len(record.counts)):
                 count = counts.get(number, 0)
-                facts = (count, count / valid, count * size, record.area_unit)
+                area = record.areas[number] if number < len(record.areas) else count * size
+                facts = (count, count / valid, area, record.area_unit)
                 rows.append((record.name, number, classes.get(number, str(number)), *facts))
         # Names stay objects: pandas' own strings cannot hold one that is not UTF-8.
         types = {"name": object, "label": int, "class": object, "pixels": "int64"}

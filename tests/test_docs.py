@@ -25,6 +25,7 @@ ROOT = Path(__file__).parent.parent
 KINDS = {
     "model": "## The model\n\nChanging one of these on a store needs `--refit`.",
     "labelling": "## The labels\n\nChanging one of these relabels with the same model.",
+    "measuring": "## The measurements\n\nChanging one of these measures the same labels again.",
     "execution": "## The run\n\nThese are free to change.",
 }
 INTRODUCTION = """# Settings

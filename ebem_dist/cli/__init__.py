@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from ebem_dist.cli import export, jobs, output, report
+from ebem_dist.cli import export, jobs, report, stores
 from ebem_dist.cli.output import say
 from ebem_dist.engine.supervisor import supervise
 from ebem_dist.errors import EbemError, UsageError
@@ -24,7 +24,8 @@ def cli() -> None:
       ebem report out.zarr -o report.html      look at the result
       ebem export out.zarr -o masks/           PNG, TIFF, CSV or Parquet files
 
-    Exit status: 0 all done, 3 some inputs failed and are listed, 2 wrong usage, 1 failed.
+    Exit status: 0 all done, 3 some inputs failed and are listed, 2 wrong usage, 1 failed,
+    4 drift (with --fail-on-drift).
 
     Completion: eval "$(_EBEM_COMPLETE=bash_source ebem)", or zsh_source or fish_source.
     """
@@ -35,7 +36,9 @@ for command in (
     jobs.label,
     jobs.fit,
     jobs.run,
-    output.info,
+    stores.info,
+    stores.verify,
+    stores.classes,
     export.export,
     *report.COMMANDS,
 ):

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from ebem_dist.cli.output import SOME_FAILED, summarise
+from ebem_dist.cli.output import DRIFT, SOME_FAILED, summarise
 from ebem_dist.jobs.job import Job
 from ebem_dist.settings import IMAGES, POINTS, SETTINGS, Effect, Setting, Words, flag
 from ebem_dist.settings.labelling import NAMED_GROUP
@@ -40,7 +40,7 @@ def _option(one: Setting, kind: str | None, negatable: bool) -> Callable[[Comman
     facts: dict[str, Any] = {"help": one.help, "metavar": one.metavar}
     if one.type is bool:
         facts |= {"is_flag": True, "default": None}
-        if negatable or one.default is None:
+        if negatable or one.default is None or one.effect != Effect.RUN:
             names = [f"{name}/--no-{name[2:]}" for name in names]
     elif default := one.default_text(kind):
         facts["help"] += f"  [{default}]"
@@ -104,7 +104,8 @@ def segment() -> None:
     """Fit one model to a collection of images, and store a label map for each.
 
     INPUTS are files, folders, quoted globs, @list.txt or URLs. Run the same command again to
-    finish an interrupted run, or to add new and changed files.
+    finish an interrupted run, or to add new and changed files. Settings that are left out stay
+    as the store has them.
 
     \b
       ebem segment photos/ -o out.zarr
@@ -167,3 +168,5 @@ def execute(job: Job, options: dict[str, Any]) -> None:
     summarise(job.output, as_json)
     if record["counts"]["failed"] or record["alarm"]:
         sys.exit(SOME_FAILED)
+    if record["counts"]["drift"] and job.settings.running.fail_on_drift:
+        sys.exit(DRIFT)

@@ -1,4 +1,4 @@
-"""What the commands print, and `ebem info`, which prints no more than that."""
+"""What the commands print, and how they end."""
 
 import json
 import sys
@@ -7,6 +7,7 @@ import click
 
 SOME_FAILED = 3
 """The exit status when some inputs failed and the others are done."""
+DRIFT = 4
 
 
 def say(text: str, err: bool = False) -> None:
@@ -19,11 +20,3 @@ def summarise(store: str, as_json: bool = False) -> None:
 
     facts = describe(open_store(store))
     click.echo(json.dumps(facts) if as_json else "\n".join(lines(facts, sys.stdout.isatty())))
-
-
-@click.command()
-@click.argument("store", type=click.Path(readable=False))
-@click.option("--json", "as_json", is_flag=True, help="Everything, as one JSON object.")
-def info(store: str, as_json: bool) -> None:
-    """Summarise a store: its model, its labels and what failed."""
-    summarise(store, as_json)

@@ -1,6 +1,7 @@
 """A fit on rows that are spread over Dask, with its progress and its checkpoints."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ebem_dist.arrays import Array
@@ -11,9 +12,8 @@ from ebem_dist.growth.result import Step
 from ebem_dist.imaging.features import Features
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings import Settings
-from ebem_dist.store.folder import Folder
-from ebem_dist.store.records import Bundle
-from ebem_dist.store.root import read_bundle, write_bundle
+from ebem_dist.store.bundles import Bundle, read_bundle, write_bundle
+from ebem_dist.store.folder import Damaged, Folder
 
 
 def fit_options(settings: Settings, features: Features | None) -> FitOptions:
@@ -52,8 +52,10 @@ class Checkpoint:
     folder: Folder
 
     def recall(self, key: str) -> list[Array] | None:
-        bundle = read_bundle(self.folder / key)
-        return None if bundle is None else list(bundle.arrays.values())
+        with suppress(Damaged):  # The pass is made again.
+            if bundle := read_bundle(self.folder / key):
+                return list(bundle.arrays.values())
+        return None
 
     def keep(self, key: str, arrays: Sequence[Array]) -> None:
         write_bundle(self.folder / key, Bundle({}, {str(i): a for i, a in enumerate(arrays)}))

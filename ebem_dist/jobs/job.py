@@ -43,9 +43,7 @@ class Job:
         paths = tuple(os.fspath(one) for one in several)
         given = checked(given)
         kind = COMMANDS[command] or _kind(paths, os.fspath(output), given)
-        job = cls(command, paths, os.fspath(output), given, kind)
-        job.settings.check()
-        return job
+        return cls(command, paths, os.fspath(output), given, kind)
 
     @classmethod
     def load(cls, path: Location, overrides: Mapping[str, Any]) -> "Job":

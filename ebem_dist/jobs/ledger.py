@@ -1,118 +1,98 @@
-"""What a run leaves on record: the outcome of each input, and the run's own summary."""
+"""The outcome of each input in one run, on its way to the manifest."""
 
-import platform
 import time
-import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
-from importlib.metadata import version
-from itertools import islice, zip_longest
-from typing import Any
+from itertools import zip_longest
 
 from ebem_dist.errors import InputEmpty
-from ebem_dist.fs import redact
 from ebem_dist.jobs.failures import failure
-from ebem_dist.jobs.job import Job
+from ebem_dist.jobs.identity import address
 from ebem_dist.sources.listing.entry import Entry
-from ebem_dist.store.manifest import Manifest
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Root
 
 _FLUSH_EVERY = 2.0
+_SHOWN = 20
 
 
 def add_up(parts: Sequence[Record]) -> Record:
     """The record of an input from those of its pieces."""
     if undone := [part for part in parts if part.status != "done"]:
         return min(undone, key=lambda part: (part.status != "pending", part.cause))
+    if len(parts) == 1:
+        return parts[0]
     counts = tuple(map(sum, zip_longest(*(part.counts for part in parts), fillvalue=0)))
-    return replace(parts[0], counts=counts, unexplained=sum(part.unexplained for part in parts))
+    areas = tuple(map(sum, zip_longest(*(part.areas for part in parts), fillvalue=0.0)))
+    unexplained = sum(part.unexplained for part in parts)
+    return replace(parts[0], counts=counts, areas=areas, unexplained=unexplained)
 
 
 class Ledger:
     def __init__(self, entries: Sequence[Entry], fingerprint: Callable[[Entry], str]) -> None:
         self._entries = {entry.name: entry for entry in entries}
         self._fingerprint = fingerprint
-        self._closed: list[Record] = []
+        self.generation = ""
+        self.digests: dict[str, str] = {}
+        self.drift: Callable[[Record], str | None] = lambda _: None
+        self.closed: list[Record] = []
+        self.first_failures: dict[str, str] = {}
+        self.counts = dict.fromkeys(("done", "failed", "empty", "skipped", "pending", "drift"), 0)
         self._written, self._flushed = 0, time.monotonic()
-        self._counts = dict.fromkeys(("done", "failed", "empty", "skipped", "pending", "drift"), 0)
         self._awaited: Counter[str] = Counter()
         self._parts: dict[str, list[Record]] = {}
-
-    @property
-    def open(self) -> int:
-        """How many inputs still have pieces under way."""
-        return len(self._awaited)
 
     def mark(self, name: str) -> str:
         return f"{name}\0{self._fingerprint(self._entries[name])}\0"
 
+    def pending(self) -> list[Record]:
+        """A row for each input to do, so that a run that is killed leaves word of what is missing."""
+        cause = "its run has not finished; run the same command again"
+        return [self._stamped(Record(name, "", "pending", cause)) for name in self._entries]
+
     def expect(self, pieces: Counter[str]) -> None:
         self._awaited = pieces
 
-    def add(self, parts: Sequence[Record]) -> None:
+    def add(self, parts: Sequence[Record], revision: str) -> None:
         """An input is closed when its last piece comes in."""
         for part in parts:
             self._parts.setdefault(part.name, []).append(part)
             self._awaited[part.name] -= 1
             if not self._awaited[part.name]:
                 del self._awaited[part.name]
-                self.close(add_up(self._parts.pop(part.name)))
+                self.close(add_up(self._parts.pop(part.name)), revision)
 
-    def close(self, record: Record) -> None:
-        entry = self._entries[record.name]
+    def close(self, record: Record, revision: str = "") -> None:
         if record.status == "done" and record.axes and not any(record.counts[1:]):
             record = failure(record.name, InputEmpty())
-        self._counts[record.status] += 1
-        self._counts["drift"] += record.drifts
-        paths = tuple(map(redact, entry.paths))
-        self._closed.append(replace(record, fingerprint=self._fingerprint(entry), paths=paths))
+        record = self._stamped(record, revision)
+        self.counts[record.status] += 1
+        self.counts["drift"] += record.drifts
+        self.closed.append(record)
+        if record.status == "failed" and len(self.first_failures) < _SHOWN:
+            self.first_failures[record.name] = str(record.cause)
 
-    def flush(self, manifest: Manifest, now: bool = True) -> None:
+    def _stamped(self, record: Record, revision: str = "") -> Record:
+        """With which input it is, and what made its result."""
+        entry, done = self._entries[record.name], record.status == "done"
+        paths, part, query = address(entry)
+        return replace(
+            record,
+            fingerprint=self._fingerprint(entry),
+            paths=paths,
+            part=part,
+            query=query,
+            digest=self.digests.get(record.name, ""),
+            generation=self.generation,
+            revision=revision if done else "",
+            drift=self.drift(record) if done else None,
+        )
+
+    def flush(self, root: Root, now: bool = True) -> None:
         if now or time.monotonic() - self._flushed > _FLUSH_EVERY:
-            manifest.append(self._closed[self._written :])
-            self._written, self._flushed = len(self._closed), time.monotonic()
+            root.append(self.closed[self._written :])
+            self._written, self._flushed = len(self.closed), time.monotonic()
 
     def causes(self, *statuses: str) -> dict[str, str]:
-        closed = sorted((r.name, str(r.cause)) for r in self._closed if r.status in statuses)
-        return dict(closed)
-
-    def counts(self) -> dict[str, int]:
-        return dict(self._counts)
-
-
-_PACKAGES = ("ebem-dist", "dask", "numba", "numpy", "zarr")
-_FAILURES = 1000
-"""The most that a record lists. The manifest has them all."""
-_COUNTS = "listed unchanged too_young gone done failed empty pending drift"
-
-
-class RunRecord:
-    def __init__(self, job: Job) -> None:
-        self.job, self._started, self._clock = job, datetime.now(UTC), time.monotonic()
-
-    def provenance(self) -> dict[str, Any]:
-        versions = {name: version(name) for name in _PACKAGES}
-        return {
-            "inputs": [redact(text) for text in self.job.inputs],
-            "versions": versions | {"python": platform.python_version()},
-            "started": self._started.isoformat(timespec="seconds"),
-        }
-
-    def write(self, root: Root, error: str | None, **facts: Any) -> dict[str, Any]:
-        """`facts` are the run's "counts", "failures", "notes", "alarm" and "seconds", if it got so far."""
-        settings = self.job.given
-        record = self.provenance() | {
-            "command": self.job.command,
-            "settings": {k: redact(v) if isinstance(v, str) else v for k, v in settings.items()},
-            "error": error and redact(error),
-            "alarm": facts.get("alarm"),
-            "notes": facts.get("notes", []),
-            "counts": dict.fromkeys(_COUNTS.split(), 0) | facts.get("counts", {}),
-            "failures": dict(islice(facts.get("failures", {}).items(), _FAILURES)),
-            "seconds": facts.get("seconds", {}) | {"all": round(time.monotonic() - self._clock, 3)},
-        }
-        root.record_run(f"{self._started:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}", record)
-        return record
+        return dict(sorted((r.name, str(r.cause)) for r in self.closed if r.status in statuses))

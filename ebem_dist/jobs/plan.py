@@ -1,101 +1,198 @@
 """What a run will do, settled before anything is written. A run executes it; --dry-run prints it."""
 
-import time
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import chain
 from typing import Any
 
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import EbemError, InputCrashed, InputError, UsageError
-from ebem_dist.fs import look_up, redact
+from ebem_dist.fs import redact
+from ebem_dist.jobs.changes import Changes, compare, provably_gone
 from ebem_dist.jobs.failures import failure, steady
+from ebem_dist.jobs.identity import Unlisted, address, digest, exists, identify, locate_unlisted
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.kind import InputKind
+from ebem_dist.jobs.stored_settings import Resolved, resolve
 from ebem_dist.model.record import FittedModel
-from ebem_dist.settings import IMAGES, SETTINGS, Effect, Settings, flag
-from ebem_dist.settings.running import Running
+from ebem_dist.settings import IMAGES, Effect, Settings
 from ebem_dist.sources.listing.entry import Entry
-from ebem_dist.store.folder import Folder
-from ebem_dist.store.images import erase_packed
-from ebem_dist.store.model_schema import from_bundle
-from ebem_dist.store.models import load_model
+from ebem_dist.store.folder import Damaged, Folder
+from ebem_dist.store.manifest import Manifest
 from ebem_dist.store.records import Record
-from ebem_dist.store.root import Generation, Root
-
-_MANY = 10
+from ebem_dist.store.root import Generation, Root, number_of
 
 
-@dataclass
-class Changes:
-    todo: list[Entry] = field(default_factory=list)
-    young: list[Entry] = field(default_factory=list)
-    """Left for the next run."""
-    returned: list[Record] = field(default_factory=list)
-    """Marked as removed, but back unchanged."""
-    unchanged: int = 0
-    gone: list[Record] = field(default_factory=list)
-    alarm: str | None = None
-    """Set if so much is gone that a disk may be missing."""
+class Action(StrEnum):
+    """All but ADD make a new generation."""
+
+    ADD = "add"
+    """Label new and changed inputs with the store's model."""
+    FIT = "fit"
+    """Fit a model, or take that of --model, and label all inputs."""
+    RELABEL = "relabel"
+    """Label all inputs again, with the same model and other labelling settings."""
+    UPDATE = "update"
+    """Continue the model on new and drifting inputs, and label those."""
 
 
 @dataclass(frozen=True)
 class RunPlan:
     job: Job
-    settings: Settings
-    """Those of the job, with the model settings that the store or the given model already has."""
+    resolved: Resolved
+    action: Action
     kind: InputKind[Any]
-    entries: list[Entry]
+    manifest: Manifest
+    """With the records of the generation that is resumed."""
     changes: Changes
-    identity: dict[str, Any]
-    """The settings that define the generation."""
+    current: Generation | None
     resumed: Generation | None
     """The generation to add to, unless a new one is to begin."""
-    previous: Generation | None
-    """The current generation, if another is to take its place."""
-    model: FittedModel | None
-    """The model to apply, if there is one already."""
-    refits: bool
+
+    @property
+    def settings(self) -> Settings:
+        return self.resolved.settings
+
+    @property
+    def model(self) -> FittedModel | None:
+        """The model to apply or to continue, if there is one already."""
+        if self.resumed and self.resumed.is_ready:
+            return self.resumed.model
+        return (
+            self.current.model
+            if self.current and self.action != Action.FIT
+            else self.resolved.given_model
+        )
 
 
 def plan_run(job: Job, root: Root | None, scratch: Folder) -> RunPlan:
-    current, building = (root.current, root.building) if root else (None, None)
-    refits = current is None or job.settings.running.refit
-    if current and refits and not job.labels and current.manifest.records:
+    current = root.current if root else None
+    resolved, manifest = resolve(job, current), root.manifest if root else Manifest()
+    settings, output = resolved.settings, Folder.at(job.output)
+    action = _action(settings, current)
+    kind = _input_kind(settings, output, scratch)
+    if not kind.shares_model and (not job.labels or action == Action.UPDATE):
+        asked = "--update continues" if job.labels else "ebem fit makes"
+        raise UsageError(f"{asked} one model for all inputs. Use plain ebem segment for this.")
+    if not job.labels and manifest.records and action != Action.ADD:
         raise UsageError(
             "A new model from ebem fit would leave this store without its labels. "
-            "Choose another output, or refit with the command that made them."
+            "Choose another output, or use the command that made them."
         )
-    identity, model = _identity(job, None if refits else current)
-    resumed = None
-    if current and not refits and current.settings == identity:
-        resumed, current = current, None
-    elif building and (building.settings, building.attributes["refits"]) == (identity, refits):
-        resumed = building
-    for generation in (None if refits else current, resumed):
-        if generation and generation.is_ready and (bundle := generation.model()):
-            model = from_bundle(bundle)
-    # What was given again stays as given: the stored form of a URL has lost its credentials.
-    settings = Settings.of(job.kind, identity[Effect.MODEL] | job.settings.unusual())
-    settings.check()
-    kind = _input_kind(settings, Folder.at(job.output), scratch)
-    if not job.labels and not kind.shares_model:
-        raise UsageError("ebem fit makes one model for all inputs. Use ebem segment for this.")
+    resumed = current if action == Action.ADD else None
+    if root and (building := root.building) and _continues(building, action, resolved):
+        with suppress(Damaged):
+            manifest = Manifest(chain(manifest.rows(), root.rows("building_manifest")))
+            resumed = building
     if not (entries := kind.entries(job.inputs)):
         raise InputError(
             f"There are no {'images' if job.kind == IMAGES else 'point files'} in "
             f"{redact(', '.join(job.inputs))}. Check the path and any --include or --exclude patterns."
         )
+    changes = _changes(job, kind, action, entries, manifest, _validity(action, current, resumed))
+    if action == Action.UPDATE and not changes.todo and resumed is None:
+        action, resumed = Action.ADD, current
+    return RunPlan(job, resolved, action, kind, manifest, changes, current, resumed)
 
-    def changes_since(generation: Generation | None) -> Changes:
-        records = generation.manifest.records if generation else {}
-        return compare(records, entries, kind.fingerprint, settings.running)
 
-    if current and (alarm := changes_since(current).alarm):
-        raise EbemError(alarm)
-    changes = changes_since(resumed)
-    return RunPlan(job, settings, kind, entries, changes, identity, resumed, current, model, refits)
+def _action(settings: Settings, current: Generation | None) -> Action:
+    if current is None or settings.running.refit:
+        return Action.FIT
+    relabels = settings.values(Effect.LABELS) != current.settings.values(Effect.LABELS)
+    if relabels and settings.running.update:
+        raise UsageError(
+            "--update leaves earlier labels as they are, and new labelling settings would change "
+            "them. Run first with the new settings, then with --update."
+        )
+    return Action.RELABEL if relabels else Action.UPDATE if settings.running.update else Action.ADD
+
+
+def _continues(building: Generation, action: Action, resolved: Resolved) -> bool:
+    """Whether the same run began this generation, and was interrupted."""
+    return building.attributes["action"] == action and resolved.describes(building)
+
+
+def _validity(
+    action: Action, current: Generation | None, resumed: Generation | None
+) -> Callable[[Record], bool]:
+    """Whether a record is as this run would make it. Results from before an update stay valid."""
+    if current is None or action in (Action.FIT, Action.RELABEL):
+        return lambda record: resumed is not None and record.generation == resumed.name
+    oldest = number_of(current.attributes["lineage"])
+
+    def is_valid(record: Record) -> bool:
+        to_learn = (
+            action == Action.UPDATE
+            and record.drifts
+            and record.generation != (resumed and resumed.name)
+        )
+        return number_of(record.generation) >= oldest and not to_learn
+
+    return is_valid
+
+
+def _changes(
+    job: Job,
+    kind: InputKind[Any],
+    action: Action,
+    entries: list[Entry],
+    manifest: Manifest,
+    is_valid: Callable[[Record], bool],
+) -> Changes:
+    running, covers_all = kind.settings.running, action in (Action.FIT, Action.RELABEL)
+    entries = identify(entries, manifest.records)
+    unlisted = locate_unlisted(entries, manifest.records, recheck=covers_all or running.prune)
+    replaced: list[Record] = []
+    if covers_all:
+        entries, replaced = _with_unlisted(kind, entries, unlisted, manifest)
+        unlisted = replace(unlisted, present=[])
+    changes = compare(manifest, entries, unlisted, kind.fingerprint, is_valid, running)
+    changes.rows += [Record(record.name, "", "forgotten") for record in replaced]
+    if covers_all and changes.alarm:
+        raise EbemError(changes.alarm)
+    if running.prune and not changes.alarm:
+        gone = {record.name for record in changes.gone}
+        changes.prunable = (
+            gone if running.allow_missing else provably_gone(changes.gone, job.inputs)
+        )
+        if doubtful := gone - changes.prunable:
+            kind.notes.append(
+                f"{len(doubtful):,} results were not pruned, such as {min(doubtful)}, since their "
+                "whole folder is missing and may have moved. --allow-missing prunes them."
+            )
+    return changes
+
+
+def _with_unlisted(
+    kind: InputKind[Any], entries: list[Entry], unlisted: Unlisted, manifest: Manifest
+) -> tuple[list[Entry], list[Record]]:
+    """All the store's inputs; and the records whose files now make up other inputs, as in a stack."""
+    running = kind.settings.running
+    if unlisted.unreachable and not running.allow_missing:
+        raise UsageError(
+            f"New labels must cover all the store's inputs, and {len(unlisted.unreachable):,} are out "
+            f"of reach, such as {unlisted.unreachable[0].paths[0]}. Give them as inputs too, or pass "
+            "--allow-missing to leave them with the labels that they have."
+        )
+    if not unlisted.present:
+        return entries, []
+    everything = replace(kind.settings, running=replace(running, include=(), exclude=()))
+    listed = {path for entry in entries for path in address(entry)[0]}
+    paths = [
+        p for record in unlisted.present for p in record.paths if p not in listed and exists(p)
+    ]
+    more = replace(kind, settings=everything).entries(list(dict.fromkeys(paths))) if paths else []
+    taken = {entry.name: Record(entry.name, "", "pending") for entry in entries}
+    records = manifest.records | {record.name: record for record in unlisted.present} | taken
+    entries = sorted([*entries, *identify(more, records)], key=lambda entry: entry.name)
+    names, covered = {e.name for e in entries}, {p for e in entries for p in address(e)[0]}
+    return entries, [
+        r
+        for r in unlisted.present
+        if r.name not in names and not r.part and covered.issuperset(r.paths)
+    ]
 
 
 def _input_kind(settings: Settings, output: Folder, scratch: Folder) -> InputKind[Any]:
@@ -109,140 +206,47 @@ def _input_kind(settings: Settings, output: Folder, scratch: Folder) -> InputKin
     return Points(settings, output, scratch)
 
 
-def _identity(job: Job, kept: Generation | None) -> tuple[dict[str, Any], FittedModel | None]:
-    """The settings to store, and any model from --model. `kept` is one whose model stays."""
-    model: dict[str, Any]
-    model, labelling = (
-        {k: list(v) if isinstance(v, tuple) else v for k, v in job.settings.unusual(effect).items()}
-        for effect in (Effect.MODEL, Effect.LABELS)
-    )
-    given = None
-    for name in model.keys() & {"masks", "train_masks"}:
-        model[name] = str(Folder.at(model[name]))
-    if "model" in model:
-        given, source = load_model(model["model"], job.kind)
-        reading = {k: v for k, v in source.settings["model"].items() if k in ("stack", "nodata")}
-        model = reading | model | {"model": given.digest}
-    if kept is not None:
-        _refuse_changes(kept, model)
-        model = kept.settings[Effect.MODEL]
-        labelling = labelling if job.labels else kept.settings[Effect.LABELS]
-    return {Effect.MODEL: model, Effect.LABELS: labelling}, given
+@dataclass
+class Opened:
+    inputs: dict[str, Any]
+    """The usable ones by name, in the order of the listing."""
+    failed: list[Record]
+    digests: dict[str, str]
 
 
-def _refuse_changes(current: Generation, model: dict[str, Any]) -> None:
-    digest = ((current.folder / "model").attributes() or {}).get("digest")
-    stored = current.settings[Effect.MODEL] | {"model": digest}
-    for name, value in model.items():
-        if stored.get(name, SETTINGS[name].default) != value:
-            was = f"it was {stored[name]}" if name in stored else "it was not given"
-            raise UsageError(
-                f"{flag(name)} differs from what made the model in this store ({was}). "
-                "Add --refit to replace the model and its labels, or choose another output."
-            )
-
-
-def open_inputs(plan: RunPlan, engine: Engine) -> tuple[dict[str, Any], list[Record]]:
-    """The usable inputs by name, in the order of the listing, and the records of the others."""
+def open_inputs(plan: RunPlan, engine: Engine) -> Opened:
+    """Read the headers of the inputs to do, for a run and for a dry run alike."""
     todo, kind = plan.changes.todo, plan.kind
     found: dict[str, Any] = {}
+    digests: dict[str, str] = {}
     step = max(1, min(512, len(todo) // (2 * engine.slots)))
     batches = (todo[start : start + step] for start in range(0, len(todo), step))
     for results in engine.map("open", _open_all, batches, _crashed, kind.opener()):
-        found.update(results)
+        for name, one, contents in results:
+            found[name], digests[name] = one, contents
         engine.progress.update(done=len(found))
     failed = [one for one in found.values() if isinstance(one, Record)]
     inputs = {e.name: found[e.name] for e in todo if not isinstance(found[e.name], Record)}
     for name, error in (kind.admit(engine, inputs, plan.model) if inputs else {}).items():
         del inputs[name]
         failed.append(failure(name, error))
-    return inputs, failed
+    return Opened(inputs, failed, digests)
 
 
-def _crashed(entry: Entry) -> tuple[str, Any]:
-    return entry.name, failure(entry.name, InputCrashed())
+def _crashed(entry: Entry) -> tuple[str, Any, str]:
+    return entry.name, failure(entry.name, InputCrashed()), ""
 
 
-def _open_all(entries: Sequence[Entry], opener: Callable[[Entry], Any]) -> list[tuple[str, Any]]:
-    """Each name with its opened input, or with the record of its failure."""
+def _open_all(
+    entries: Sequence[Entry], opener: Callable[[Entry], Any]
+) -> list[tuple[str, Any, str]]:
+    """Each name with its opened input, or the record of its failure, and its file's digest."""
     found = []
     for entry in entries:
         try:
             with steady(entry):
-                one = opener(entry)
+                one, contents = opener(entry), digest(entry)
         except Exception as error:
-            one = failure(entry.name, error)
-        found.append((entry.name, one))
+            one, contents = failure(entry.name, error), ""
+        found.append((entry.name, one, contents))
     return found
-
-
-def compare(
-    records: dict[str, Record],
-    entries: Sequence[Entry],
-    fingerprint: Callable[[Entry], str],
-    settings: Running,
-) -> Changes:
-    changes, newest = Changes(), time.time() - settings.min_age
-    for entry in entries:
-        record = records.get(entry.name)
-        same = record is not None and record.fingerprint == fingerprint(entry)
-        if record and same and record.status == "removed" and record.location:
-            changes.returned.append(record)
-        elif not (record and same and record.status in ("done", "empty", "skipped")):
-            young = settings.min_age and entry.modified > newest
-            (changes.young if young else changes.todo).append(entry)
-    changes.unchanged = len(entries) - len(changes.todo) - len(changes.young)
-    listed = {entry.name for entry in entries}
-    # What is only outside this run's inputs or patterns is not gone.
-    unlisted = (record for name, record in records.items() if name not in listed)
-    changes.gone = [r for r in unlisted if r.status == "removed" or not any(map(look_up, r.paths))]
-    if not settings.allow_missing:
-        changes.alarm = _alarm(records, changes.gone, settings.prune)
-    return changes
-
-
-def _alarm(records: dict[str, Record], gone: Sequence[Record], prune: bool) -> str | None:
-    """Most of the inputs, or before deleting, every input of a sizeable folder."""
-
-    def folders(some: Sequence[Record]) -> Counter[str]:
-        paths = (record.name.split("/")[:-1] for record in some)
-        return Counter(folder for path in paths for folder in accumulate(path, "{}/{}".format))
-
-    if not gone:
-        return None
-    present = [record for record in records.values() if record.status == "done"]
-    lost = [record for record in gone if record.status == "done"]
-    most = 2 * len(lost) > len(present) and (len(lost) >= _MANY or len(lost) == len(present))
-    whole = folders(list(records.values()))
-    emptied = prune and any(n >= _MANY and n == whole[name] for name, n in folders(gone).items())
-    if not (most or emptied):
-        return None
-    return (
-        f"{len(gone):,} of {len(records):,} inputs are gone at once, such as {gone[0].name}, so "
-        "their results were left alone. Check that every disk is mounted, or pass --allow-missing."
-    )
-
-
-def prepare(generation: Generation, changes: Changes, prune: bool) -> None:
-    """Bring the manifest up to date, and only then delete what it no longer counts."""
-    manifest = generation.manifest
-    stale = [old for e in changes.todo if (old := manifest.records.get(e.name)) and old.location]
-    gone = [] if changes.alarm else changes.gone
-    forgotten = [record for record in gone if prune or not record.location]
-    marked = [r for r in gone if not prune and r.location and r.status != "removed"]
-    manifest.append(
-        [Record(record.name, "", "pending", paths=record.paths) for record in stale]
-        + [replace(record, status="done") for record in changes.returned]
-        + [replace(record, status="removed") for record in marked]
-        # Forgotten only once deleted, so that the run after a crash still knows what to delete.
-        + [replace(record, status="removed", fingerprint="") for record in forgotten]
-    )
-    names = {record.name for record in forgotten}
-    kept = (record for record in manifest.records.values() if record.name not in names)
-    shared = {record.location for record in kept if record.offset is not None}
-    for record in stale + forgotten:
-        generation.discard(record.name)
-    for record in forgotten:
-        if record.location in shared:
-            erase_packed(generation.folder, record)
-    manifest.append([], sorted(names))

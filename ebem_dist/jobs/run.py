@@ -16,12 +16,22 @@ from ebem_dist.engine.shards import batched
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
 from ebem_dist.jobs.job import Job
-from ebem_dist.jobs.ledger import RunRecord
-from ebem_dist.jobs.plan import open_inputs, plan_run
+from ebem_dist.jobs.plan import Action, RunPlan, open_inputs, plan_run
+from ebem_dist.jobs.run_record import RunRecord
 from ebem_dist.jobs.runner import Runner
 from ebem_dist.settings import IMAGES
 from ebem_dist.store.folder import Folder, StoreError
 from ebem_dist.store.root import Root
+from ebem_dist.store.verification import find_damage, mend
+
+_MODELS = {
+    Action.FIT: "the given one",
+    Action.ADD: "the stored one",
+    Action.RELABEL: "the stored one, for new labels of all inputs",
+    Action.UPDATE: "the stored one, continued on the inputs to do",
+}
+_CHECK_SECONDS = 0.5
+"""How long each run looks for damaged results."""
 
 
 @quiet_decoders()
@@ -34,32 +44,40 @@ def run(
     """
     folder = Folder.at(job.output)
     resources, scratch = resources_of(job.settings.running), folder / "scratch"
-    record, before = RunRecord(job), Root.peek(folder, job.kind)
-    try:
-        # A new store is made only once the plan is known to be sound.
-        plan = None if before else plan_run(job, None, scratch)
-        with Root.writing(folder, job.kind) as root, ExitStack() as stack:
+    record, plan = RunRecord(job), None
+    if (
+        Root.peek(folder, job.kind) is None
+    ):  # A store is made only once the plan is known to be sound.
+        plan = plan_run(job, None, scratch)
+    with Root.writing(folder, job.kind) as root, ExitStack() as stack:
 
-            def engine(prefer_processes: bool) -> Engine:
-                apart = resources.processes
-                own = replace(
-                    resources, processes=may_spawn and prefer_processes if apart is None else apart
-                )
-                return stack.enter_context(start(own, progress, client))
-
-            stack.callback(scratch.remove)
-            plan = (
-                plan
-                if plan and not root.building and not root.current
-                else plan_run(job, root, scratch)
+        def engine(prefer_processes: bool) -> Engine:
+            apart = resources.processes
+            own = replace(
+                resources, processes=may_spawn and prefer_processes if apart is None else apart
             )
-            before = None
-            return Runner(plan, root, record, progress, engine).run()
-    except InputError as error:
-        if before is not None:  # Or a store whose inputs are out of reach would look up to date.
-            with suppress(StoreError):
-                record.write(before, str(error))
+            return stack.enter_context(start(own, progress, client))
+
+        stack.callback(scratch.remove)
+        if plan is None or root.state["generations"]:
+            plan = _plan_on(root, job, record, scratch)
+        return Runner(plan, root, record, progress, engine).run()
+
+
+def _plan_on(root: Root, job: Job, record: RunRecord, scratch: Folder) -> RunPlan:
+    """The plan for an existing store, after a short check for damage."""
+    mend(root, damage := find_damage(root, _CHECK_SECONDS))
+    try:
+        plan = plan_run(job, root, scratch)
+    except InputError as error:  # Or a store whose inputs are out of reach would look up to date.
+        with suppress(StoreError):
+            record.write(root, str(error))
         raise
+    if damage.files:
+        plan.kind.notes.append(
+            f"The store had {len(damage.files):,} damaged files: {damage.files[0]}"
+        )
+    return plan
 
 
 @quiet_decoders()
@@ -68,9 +86,9 @@ def dry_run(job: Job) -> list[str]:
     output = Folder.at(job.output)
     with TemporaryDirectory() as scratch:
         plan = plan_run(job, Root.peek(output, job.kind), Folder.at(scratch))
-        inputs, failed = open_inputs(plan, Engine(None))
-    kind, entries, changes = plan.kind, plan.entries, plan.changes
-    pieces = [piece for one in inputs.values() for piece in kind.pieces(one)]
+        opened = open_inputs(plan, Engine(None))
+    kind, changes, entries, failed = plan.kind, plan.changes, plan.changes.listed, opened.failed
+    pieces = [piece for one in opened.inputs.values() for piece in kind.pieces(one)]
     model = "a new fit" if kind.shares_model else "one for each image"
     return [
         f"Files: {len(entries):,} ({format_bytes(sum(entry.size for entry in entries))}), of which "
@@ -79,7 +97,7 @@ def dry_run(job: Job) -> list[str]:
         *kind.notes,
         f"{'Pixels' if job.kind == IMAGES else 'Rows'}: {sum(piece.size for piece in pieces):,}",
         f"Shards: {sum(1 for _ in batched(pieces, *kind.batch_limits())):,}",
-        f"Model: {'the stored one' if plan.model else model}",
+        f"Model: {_MODELS.get(plan.action, model) if plan.model else model}",
         f"Memory: {resources_of(plan.settings.running).describe()}",
         f"Output: {output}",
         *filter(None, [changes.alarm]),

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.mixture.summary import Summary, thin
 from ebem_dist.model.label import Label
+from ebem_dist.outliers import OutlierRule
 
-_OUTLIER_SHARE = 0.001
-"""The share of the fitted data that counts as badly explained."""
 _CLOUD_BINS = 96
 _PARAMETERS = ("weights", "means", "covariances")
 
@@ -56,10 +55,9 @@ class FittedModel:
     names: tuple[str, ...]
     """The names of the features."""
     numbers: Array
-    """Each component's label number."""
+    """Each component's label number. One that an update adds to a known label shares its number."""
     features: Features | None = None
-    outlier_log_density: float | None = None
-    """The log-density under which a point is badly explained."""
+    outliers: OutlierRule | None = None
     classes: TrainedClasses | None = None
     data: dict[str, Array] = field(default_factory=dict)
     """Of the fitted data: each feature's "low" and "high", and a coarse picture of the cloud."""
@@ -67,6 +65,10 @@ class FittedModel:
     """The covariance type in whose shape an estimator shows the covariances."""
     legend: Legend | None = None
     """None until the classes have been chosen."""
+    total: float | None = None
+    """How many pixels or rows it has learnt from. With the mixture, that is all an update needs."""
+    retired: int = 0
+    """The highest number that the store's earlier models used. None up to it is given out again."""
 
     @classmethod
     def of(
@@ -80,16 +82,31 @@ class FittedModel:
         if summary is None:
             return cls(outcome, tuple(names), numbers, features)
         rows, weights = thin(summary.rows, summary.weights, 1 << 16, np.random.default_rng(0))
-        densities = outcome.predictor.log_densities(rows)
-        outlier_log_density = np.quantile(
-            densities, _OUTLIER_SHARE, weights=weights, method="inverted_cdf"
-        )
         extremes = summary.extremes.astype(np.float64)
         data = {"low": extremes.min(axis=0), "high": extremes.max(axis=0)}
         data |= _cloud(rows, weights, outcome.predictor.mixture)
+        outliers = OutlierRule.of(outcome.predictor, rows, weights)
         return cls(
-            outcome, tuple(names), numbers, features, float(outlier_log_density) - 1e-6, None, data
+            outcome, tuple(names), numbers, features, outliers, data=data, total=summary.total
         )
+
+    @property
+    def outlier_log_density(self) -> float | None:
+        return self.outliers.log_density if self.outliers else None
+
+    def unexplained(self, rows: Array) -> Array:
+        """Whether the model explains each of (n, d) rows badly."""
+        rule = self.outliers or OutlierRule.of(self.predictor)
+        return rule.flags(self.predictor, rows, self.predictor.log_densities(rows))
+
+    def without_legend(self) -> "FittedModel":
+        return replace(self, legend=None)
+
+    @property
+    def highest_number(self) -> int:
+        """The highest number that a component or label has, or had in an earlier model."""
+        labels = self.legend.numbers.tolist() if self.legend else []
+        return int(max(self.retired, *self.numbers.tolist(), *labels))
 
     @property
     def predictor(self) -> Predictor:

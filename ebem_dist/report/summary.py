@@ -7,27 +7,27 @@ from typing import Any
 
 from ebem_dist.display.text import encodable
 from ebem_dist.result import Store
+from ebem_dist.settings import STORED
 from ebem_dist.store.records import Record
-from ebem_dist.store.root import FORMAT
 
 _LISTED = 20
 
 
 def describe(store: Store) -> dict[str, Any]:
     records = list(store.records.values())
-    done = [record for record in records if record.status == "done"]
-    totals, model = store.totals, _model(store)
+    done = [record for record in records if record.location]
+    totals, model = store.totals, store.root.require_current().model_facts()
     valid, counts = max(sum(totals[1:]), 1), dict(enumerate(totals))
     shares = {n: count / valid for n, count in counts.items()} if done else _weights(store)
     labels = [
         asdict(one) | {"count": counts.get(one.number, 0), "share": shares.get(one.number, 0.0)}
-        for one in sorted(store.generation.labels, key=lambda label: label.number)
+        for one in sorted(store.legend(), key=lambda label: label.number)
     ]
     sizes = [record.components for record in done if record.components]
     regions = list(map(regions_in, done)) if is_regions(store) else []
     return {
         "store": str(store.root.folder),
-        "format": FORMAT,
+        "format": store.root.format,
         "kind": store.kind,
         "k": len(model["numbers"]) if model else None,
         "model": model or None,
@@ -38,19 +38,22 @@ def describe(store: Store) -> dict[str, Any]:
         "labels": labels,
         "inputs": {
             s: sum(r.status == s for r in records)
-            for s in ("done", "failed", "empty", "pending", "removed")
+            for s in ("done", "failed", "empty", "skipped", "pending", "removed")
         },
         "no_data": totals[0] if totals else 0,
         "failures": store.failures,
         "drifting": store.drifting,
-        "settings": store.generation.settings,
+        "settings": {effect: store.settings.unusual(effect) for effect in STORED},
+        "generation": store.root.state["current"],
+        "unfinished": store.unfinished,
+        "drift": {name: store.records[name].drift for name in store.drifting},
         "last_run": next(iter(store.root.runs(last=1)), None),
     }
 
 
 def is_regions(store: Store) -> bool:
     """Whether the labels are regions, of which K says nothing."""
-    return "regions" in store.generation.settings["model"]
+    return store.settings.segmenting.regions
 
 
 def regions_in(record: Record) -> int:
@@ -59,22 +62,10 @@ def regions_in(record: Record) -> int:
 
 def _weights(store: Store) -> dict[int, float]:
     """The labels' weights in the model, which stand for their shares while nothing is labelled."""
-    from ebem_dist.model.legend import legend_of
-
-    if not store.legend():
+    if not store.legend() or (legend := (model := store.fitted()).legend) is None:
         return {}
-    fitted = store.fitted()
-    weights = [float(one.weights[0]) for one in legend_of(fitted, store.groups).pooled]
-    weights.append(fitted.mixture.noise)
-    return {label.number: weight for label, weight in zip(store.legend(), weights, strict=False)}
-
-
-def _model(store: Store) -> dict[str, Any]:
-    folder = store.generation.folder / "model"
-    facts = folder.attributes() or {}
-    for name in ("numbers", "weights", "means", "covariances", "columns") if facts else ():
-        facts[name] = (folder / name).read_array().tolist()
-    return {name: value for name, value in facts.items() if name != "arrays"}
+    weights = [*(float(one.weights[0]) for one in legend.pooled), model.mixture.noise]
+    return {label.number: weight for label, weight in zip(legend.labels, weights, strict=False)}
 
 
 def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
@@ -90,6 +81,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
         text.append(f"K = {facts['k']}: {model['reason']}{passes}")
         text += [_label(label, model, swatches) for label in facts["labels"][: 3 * _LISTED]]
         text += _more(len(facts["labels"]), 3 * _LISTED)
+        text += model.get("notes", ())
         if unused := [n for i, n in enumerate(model["feature_names"]) if i not in model["columns"]]:
             text.append(f"Features that add nothing: {', '.join(unused)}")
     elif sizes := facts["per_image_regions"]:
@@ -113,11 +105,12 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
     text += [f"  {name}: {cause}" for name, cause in list(failures.items())[:_LISTED]]
     text += _more(len(failures), _LISTED)
     if drifting := facts["drifting"]:
-        text.append(f"Drift: the model explains {len(drifting):,} badly, worst {drifting[0]}")
-    if run:
-        text += filter(
-            None, (run["alarm"], run["error"] and f"The last run failed: {run['error']}")
+        text.append(
+            f"Drift: {len(drifting):,} inputs, such as {drifting[0]}: {facts['drift'][drifting[0]]}"
         )
+        text.append("  Run with --update to let the model learn them, or with --refit.")
+    if run:
+        text += filter(None, (run["alarm"], facts["unfinished"]))
         text.append(f"Time: {run['seconds']['all']:.1f} s")
     return [*map(encodable, text), f"Result: {facts['store']}"]
 
@@ -147,6 +140,4 @@ def _more(count: int, shown: int) -> list[str]:
 
 
 def failures_of(facts: dict[str, Any]) -> dict[str, str]:
-    """A fit keeps no manifest, so its failures are in the record of its run."""
-    run = facts["last_run"]
-    return dict(facts["failures"] or (run["failures"] if run and run["command"] == "fit" else {}))
+    return dict(facts["failures"])

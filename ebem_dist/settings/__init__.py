@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -15,7 +15,18 @@ from ebem_dist.settings.labelling import NAMED_GROUP, Labelling
 from ebem_dist.settings.running import Running
 from ebem_dist.settings.tables import TableReading
 
-__all__ = ["IMAGES", "POINTS", "SETTINGS", "Effect", "Setting", "Settings", "Words", "flag"]
+__all__ = [
+    "FITTING",
+    "IMAGES",
+    "POINTS",
+    "SETTINGS",
+    "STORED",
+    "Effect",
+    "Setting",
+    "Settings",
+    "Words",
+    "flag",
+]
 
 
 @dataclass(frozen=True)
@@ -59,23 +70,55 @@ class Settings:
         values = self.values(*effects).items()
         return {name: v for name, v in values if v != SETTINGS[name].default_for(self.kind)}
 
-    def check(self) -> None:
-        """Refuse settings that clash, or that are not for this kind of input."""
-        unusual, groups = self.unusual(), self.labelling.group
+    def to_json(self) -> dict[str, dict[str, Any]]:
+        """Every value that a store remembers for this kind of input, by its effect."""
+        return {
+            effect: {
+                n: v
+                for n, v in self.values(effect).items()
+                if SETTINGS[n].only in (None, self.kind)
+            }
+            for effect in STORED
+        }
+
+    def reading(self) -> dict[str, Any]:
+        """The settings that say what a model's features mean, and so go along with the model."""
+        values = self.unusual(Effect.MODEL)
+        return {
+            n: v
+            for n, v in values.items()
+            if n not in {*FITTING, "masks", "columns", "weight_column"}
+        }
+
+    def check(self, given: Collection[str]) -> None:
+        """Refuse settings that clash, that are for the other kind of input, or that would be ignored."""
+        unusual, values, groups = self.unusual(), self.values(), self.labelling.group
         for name in unusual:
             if (only := SETTINGS[name].only) not in (None, self.kind):
                 raise UsageError(
                     f"{flag(name)} is for {only}, and these are {self.kind}. Leave it out."
                 )
-            for other in _CLASHES.get(name, set()) & unusual.keys() - {name}:
-                raise UsageError(f"{flag(name)} and {flag(other)} exclude each other. Drop one.")
-        if "strength" in unusual and not self.tidying.smooth:
-            raise UsageError("--strength has no effect without --smooth. Add that, or drop this.")
+            against = (
+                unusual.keys() | given if name == "model" and name in given else unusual.keys()
+            )
+            for other in sorted(_CLASHES.get(name, set()) & against - {name}):
+                stored = [one for one in (name, other) if one not in given]
+                remedy = (
+                    f"The store has {flag(stored[0])}: add --reset {stored[0]}"
+                    if stored
+                    else "Drop one"
+                )
+                raise UsageError(f"{flag(name)} and {flag(other)} exclude each other. {remedy}.")
+        for name, needed in _NEEDS.items():
+            if name in unusual and name in given and not values[needed]:
+                raise UsageError(
+                    f"{flag(name)} has no effect without {flag(needed)}. Add that, or drop this."
+                )
         if len(groups) == 1 and re.fullmatch(r"auto|[1-9]\d*", groups[0]):
             return
         if not all(map(NAMED_GROUP.fullmatch, groups)):
             raise UsageError(
-                f"--group is {' '.join(groups)!r}. Give auto, a number of classes, "
+                f"--group is {' '.join(groups)!r}. Give auto, none, a number of classes, "
                 "or named groups of labels such as pore=1,3."
             )
         if groups and self.segmenting.per_image:
@@ -87,10 +130,19 @@ _MEMBERS = {name: declared(group) for name, group in _GROUPS.items()}
 SETTINGS = {name: one for members in _MEMBERS.values() for name, one in members.items()}
 _ALIASES = {alias: name for name, one in SETTINGS.items() for alias in one.aliases}
 
-_FITTING = {*_MEMBERS["fitting"], *_MEMBERS["segmenting"]} - {"seed"}
+STORED = (Effect.MODEL, Effect.LABELS, Effect.MEASUREMENTS)
+"""A store remembers the settings with these effects."""
+FITTING = {*_MEMBERS["fitting"], *_MEMBERS["segmenting"], "train_column"}
+_NEEDS = {
+    "strength": "smooth",
+    "coarseness": "regions",
+    "class_names": "train_masks",
+}
 _CLASHES = {
-    "model": _FITTING,
-    "regions": {*_FITTING, "group", "smooth", "min_region", "confidence", "unexplained"},
+    "model": FITTING - {"seed"},
+    "regions": FITTING - {"seed"} | {"group", "smooth", "min_region", "confidence", "unexplained"},
+    "train_column": {"group", "noise", "select_features"},
+    "refit": {"update"},
     "per_image": {"train_masks", "unexplained"},
     "train_masks": {"group", "noise", "select_features"},
     "cluster": {"scheduler"},
@@ -102,7 +154,13 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     """A user's values in their declared types. None means that a setting was not given."""
     named = {_ALIASES.get(name, name): value for name, value in given.items()}
     refuse_unknown(named, SETTINGS)
-    return {name: SETTINGS[name].check(v) for name, v in named.items() if v is not None}
+    values = {name: SETTINGS[name].check(v) for name, v in named.items() if v is not None}
+    if [text.lower() for text in values.get("group", ())] == ["none"]:
+        values["group"] = ()
+    if "reset" in values:
+        values["reset"] = tuple(text.lstrip("-").replace("-", "_") for text in values["reset"])
+        refuse_unknown(values["reset"], SETTINGS)
+    return values
 
 
 def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:

@@ -13,7 +13,9 @@ NAMED_GROUP = re.compile(r"([^=/]+)=(\d+(?:,\d+)*)")
 class Labelling:
     DEFAULTS: ClassVar[dict[str, Any]] = {"effect": Effect.LABELS}
 
-    group: Words = setting((), "Label classes of components, not components.", "auto|N|NAME=1,3")
+    group: Words = setting(
+        (), "Join components into classes; none labels the components.", "auto|none|N|NAME=1,3"
+    )
     confidence: bool = setting(
         False, "Also store how sure each pixel's label is, 0 to 255.", only=IMAGES
     )

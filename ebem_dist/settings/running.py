@@ -13,7 +13,14 @@ class Running:
     include: Words = setting((), "Take only inputs that match.", "PATTERN")
     exclude: Words = setting((), "Pass over inputs that match.", "PATTERN")
     refit: bool = setting(False, "Fit a new model in place of the store's.")
-    prune: bool = setting(False, "Delete the results of inputs that are gone.")
+    update: bool = setting(
+        False, "Continue the store's model on new and drifting inputs; labels keep their meaning."
+    )
+    reset: Words = setting(
+        (), "Return a setting that the store has to its default.", "NAME", commas=True
+    )
+    prune: bool = setting(False, "Delete superseded results, and those of inputs that are gone.")
+    fail_on_drift: bool = setting(False, "End with status 4 if an input of this run drifts.")
     allow_missing: bool = setting(False, "Accept that many inputs are gone at once.")
     min_age: float = setting(
         0.0, "Leave files changed this recently for the next run.", "SECONDS", ge=0

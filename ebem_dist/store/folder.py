@@ -1,7 +1,7 @@
 """Zarr v3 nodes under a local path or an fsspec URL.
 
 Nodes are written here directly: the zarr library takes 5 ms to create an array, several times
-what labelling a photograph takes. They are read with the library.
+what labelling a photograph takes. Every file that is written ends in a checksum.
 """
 
 import json
@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from ebem_dist import fs
@@ -21,11 +22,32 @@ from ebem_dist.errors import EbemError
 
 METADATA = "zarr.json"
 _BYTES: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC = {"name": "crc32c"}
+_SEAL = re.compile(rb'"checksum":"(.{8})"}}\Z', re.DOTALL)
+"""The end of a node's metadata: its last attribute is the checksum of all that comes before."""
 _ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
 
 
 class StoreError(EbemError):
     """The store cannot be read or written."""
+
+
+class Damaged(StoreError):
+    """A file of the store is missing, or is not as it was written."""
+
+    def __init__(self, path: str, fault: str = "is damaged") -> None:
+        super().__init__(path, fault)
+        self.path, self.fault = path, fault
+
+    @property
+    def finding(self) -> str:
+        return f"{fs.redact(self.path)} {self.fault}"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.finding}. Run ebem verify on the store to find all damage, "
+            "then run its job again to mend it; or restore the store from a copy."
+        )
 
 
 @dataclass(frozen=True)
@@ -62,17 +84,26 @@ class Folder:
         with self.reporting("delete"), suppress(FileNotFoundError):
             fs.remove(self.url)
 
+    def node(self) -> dict[str, Any] | None:
+        """The checked metadata of the group or array here, or None if there is none."""
+        if (data := self.read(METADATA)) is None:
+            return None
+        seal = _SEAL.search(data)
+        with suppress(ValueError, AttributeError):
+            if seal is None or seal[1].decode() == checksum(data[: seal.start()]):
+                node: dict[str, Any] = json.loads(data)
+                node.setdefault("attributes", {}).pop("checksum", None)
+                return node
+        raise Damaged(f"{self.url}/{METADATA}")
+
+    def required_node(self) -> dict[str, Any]:
+        if (node := self.node()) is None:
+            raise Damaged(f"{self.url}/{METADATA}", "is missing")
+        return node
+
     def attributes(self) -> dict[str, Any] | None:
         """None if there is no node here."""
-        data = self.read(METADATA)
-        if data is None:
-            return None
-        try:
-            return dict(json.loads(data).get("attributes", {}))
-        except (ValueError, AttributeError):
-            raise StoreError(
-                f"{self}/{METADATA} is damaged; restore it from a copy, or use another output"
-            ) from None
+        return None if (node := self.node()) is None else dict(node["attributes"])
 
     def write_group(
         self, attributes: dict[str, Any] | None = None, exclusive: bool = False
@@ -86,12 +117,15 @@ class Folder:
         dtype: np.dtype[Any],
         dimensions: Sequence[str] | None = None,
         inner: Sequence[int] | None = None,
+        plain: bool = False,
     ) -> None:
-        """With `inner`, each chunk is a shard of chunks of that shape."""
+        """With `inner`, each chunk is a shard of chunks of that shape. `plain` ones are bare bytes."""
         text = dtype.kind == "O"
-        codecs = [{"name": "vlen-utf8", "configuration": {}} if text else _BYTES, _ZSTD]
+        codecs = [{"name": "vlen-utf8", "configuration": {}} if text else _BYTES, _ZSTD, _CRC]
+        if plain:
+            codecs = [_BYTES]
         if inner:
-            shard = {"chunk_shape": list(inner), "codecs": codecs, "index_codecs": [_BYTES]}
+            shard = {"chunk_shape": list(inner), "codecs": codecs, "index_codecs": [_BYTES, _CRC]}
             codecs = [
                 {"name": "sharding_indexed", "configuration": shard | {"index_location": "end"}}
             ]
@@ -105,7 +139,6 @@ class Folder:
                 "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
                 "fill_value": "" if text else 0,
                 "codecs": codecs,
-                "attributes": {},
             }
             | ({"dimension_names": list(dimensions)} if dimensions else {})
         )
@@ -119,7 +152,7 @@ class Folder:
         parts = [_encode(values[at : at + chunk], [chunk]) for at in range(0, len(values), chunk)]
         sizes = np.array([len(part) for part in parts])
         index = np.column_stack([sizes.cumsum() - sizes, sizes]).astype("<u8")
-        self.write("c.0", b"".join([*parts, index.tobytes()]))
+        self.write("c.0", b"".join([*parts, _sealed(index.tobytes())]))
         self.declare_array(values.shape, [len(parts) * chunk], values.dtype, inner=[chunk])
 
     def write_array(self, values: Array) -> None:
@@ -129,17 +162,36 @@ class Folder:
         self.declare_array(values.shape, values.shape, values.dtype)
 
     def read_array(self) -> Array:
-        return np.asarray(self.open_array()[...])
+        with self.decoding():
+            return np.asarray(self.open_array()[...])
 
-    def open_array(self) -> Any:
-        import zarr
+    def open_array(self, sparse: bool = False) -> Any:
+        """A Zarr array that raises for a damaged chunk, and for a missing one unless `sparse`."""
+        from ebem_dist.store.checked import open_checked
 
-        with self.reporting("read"):
-            return zarr.open_array(self.url, mode="r", zarr_format=3)
+        node = self.required_node()
+        with self.decoding():
+            return open_checked(self.url, node, sparse)
 
     def _describe(self, node: dict[str, Any], exclusive: bool = False) -> None:
-        text = json.dumps({"zarr_format": 3} | node, allow_nan=False, separators=(",", ":"))
-        self.write(METADATA, text.encode(), exclusive=exclusive)
+        attributes = node.pop("attributes", {}) | {"checksum": ""}
+        whole = {"zarr_format": 3} | node | {"attributes": attributes}
+        text = json.dumps(whole, allow_nan=False, separators=(",", ":")).encode()
+        body = text.removesuffix(b'"checksum":""}}')
+        self.write(
+            METADATA, b'%s"checksum":"%s"}}' % (body, checksum(body).encode()), exclusive=exclusive
+        )
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Codecs raise errors of every type on damaged bytes."""
+        with self.reporting("read"):
+            try:
+                yield
+            except (OSError, MemoryError, EbemError):
+                raise
+            except Exception:
+                raise Damaged(self.url) from None
 
     @contextmanager
     def reporting(self, verb: str) -> Iterator[None]:
@@ -166,7 +218,26 @@ def _encode(values: Array, shape: Sequence[int]) -> bytes:
         whole[tuple(map(slice, values.shape))] = values
         values = whole
     little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-    return bytes(Zstd(level=1).encode(VLenUTF8().encode(values) if text else little))
+    return _sealed(bytes(Zstd(level=1).encode(VLenUTF8().encode(values) if text else little)))
+
+
+def _sealed(data: bytes) -> bytes:
+    """With the four bytes that Zarr's crc32c codec appends."""
+    return data + int(google_crc32c.value(data)).to_bytes(4, "little")
+
+
+def is_sealed(array: dict[str, Any]) -> bool:
+    """Whether an array's chunks end in checksums, which those of format 1 do not."""
+    codecs = array["codecs"]
+    return _CRC in codecs[0].get("configuration", {}).get("codecs", codecs)
+
+
+def is_intact(chunk: bytes) -> bool:
+    return len(chunk) > 4 and _sealed(chunk[:-4])[-4:] == chunk[-4:]
+
+
+def checksum(data: bytes) -> str:
+    return f"{google_crc32c.value(data):08x}"
 
 
 def escape(name: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ebem_dist.arrays import Array, Window
 from ebem_dist.model.label import Label
-from ebem_dist.store.folder import Folder, escape
+from ebem_dist.store.folder import Folder, escape, is_sealed
 from ebem_dist.store.records import Record
 
 LEVELS = 7
@@ -158,29 +158,21 @@ def write_pack(
     return location
 
 
-def read_layer(generation: Folder, record: Record, layer: str, level: int = 0) -> Any:
+def read_layer(folder: Folder, record: Record, layer: str, level: int = 0) -> Any:
     """A Zarr array; or a NumPy one for a packed image, which has one level."""
-    folder = layer_folder(generation, str(record.location), layer)
+    own = layer_folder(folder, str(record.location), layer)
     if record.offset is None:
-        return (folder / str(level)).open_array()
-    values = folder.open_array()[record.offset : record.offset + math.prod(record.shape)]
-    return values.reshape(record.shape)
+        return (own / str(level)).open_array()
+    # Where format 1 blanked an image in a pack, a layer that was left all 0 lost its file.
+    array = own.open_array(sparse=layer == "unexplained" and not is_sealed(own.required_node()))
+    with own.decoding():
+        return array[record.offset : record.offset + math.prod(record.shape)].reshape(record.shape)
 
 
-def read_notes(generation: Folder, record: Record) -> dict[str, Any]:
+def read_notes(folder: Folder, record: Record) -> dict[str, Any]:
     location = str(record.location)
     if record.offset is None:
-        return dict((layer_folder(generation, location, "labels").attributes() or {})["ebem"])
-    return dict(((generation / location).attributes() or {})["ebem"].get(str(record.offset), {}))
-
-
-def erase_packed(generation: Folder, record: Record) -> None:
-    """Blank one image in a pack that others still need."""
-    import zarr
-
-    pack, start = generation / str(record.location), record.offset or 0
-    for layer in set(pack.children()) & {"labels", "confidence", "unexplained"}:
-        with pack.reporting("write"):
-            zarr.open_array((pack / layer).url, mode="r+")[
-                start : start + math.prod(record.shape)
-            ] = 0
+        return dict(layer_folder(folder, location, "labels").required_node()["attributes"]["ebem"])
+    return dict(
+        (folder / location).required_node()["attributes"]["ebem"].get(str(record.offset), {})
+    )

@@ -11,7 +11,7 @@ import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -20,6 +20,29 @@ from ebem_dist.store.folder import METADATA, Folder, StoreError
 BEAT = 2.0
 EXPIRY = 30.0
 """Seconds without a beat after which a run on another machine counts as dead."""
+
+
+class Claim(NamedTuple):
+    """A lease as a task carries it, so that a stalled run's workers write nothing more."""
+
+    store: Folder
+    number: int
+    token: str
+
+    def check(self) -> None:
+        if self.store.read(METADATA) is None:  # Its labels would go to a disk that nobody reads.
+            raise StoreError(
+                f"A worker cannot see {self.store}. Choose an output on storage that all nodes share."
+            )
+        if _holder(self.store / "leases" / str(self.number)).get("token") != self.token:
+            raise _taken_over(self.store)
+
+
+def _taken_over(store: Folder) -> StoreError:
+    return StoreError(
+        f"Another run took over {store} while this one was stalled. "
+        "Let that run finish, then run again."
+    )
 
 
 class Lease:
@@ -48,12 +71,13 @@ class Lease:
         self._heart = threading.Thread(target=self._beat, name="ebem-lease", daemon=True)
         self._heart.start()
 
+    @property
+    def claim(self) -> Claim:
+        return Claim(self._store, self._number, str(self._owner["token"]))
+
     def check(self) -> None:
         if not self._is_held():
-            raise StoreError(
-                f"Another run took over {self._store} while this one was stalled. "
-                "Let that run finish, then run again."
-            )
+            raise _taken_over(self._store)
 
     def release(self) -> None:
         self._stop.set()
@@ -105,10 +129,11 @@ def _holder(lease: Folder) -> dict[str, Any]:
 
 
 def _host() -> str:
-    """Containers can share a host name and still not see each other's processes."""
+    """What sees the same processes. Machines, and containers on one, can share a host name."""
     with suppress(OSError):
-        return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
-    return socket.gethostname()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    return f"{socket.gethostname()} {uuid.getnode()}"
 
 
 def _born(pid: int) -> int | None:

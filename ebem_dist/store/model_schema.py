@@ -1,82 +1,78 @@
-"""A fitted model as the store holds it."""
+"""A fitted model as the store holds it.
 
+The whole record is one MessagePack document, which follows the fields of `FittedModel`. The
+mixture is repeated beside it as plain arrays, for those who read the store with Zarr alone.
+"""
+
+import base64
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from ebem_dist.growth.result import FitResult, Step
-from ebem_dist.imaging.features import Features
-from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.mixture.predictor import Predictor
-from ebem_dist.model.record import FittedModel, TrainedClasses
-from ebem_dist.store.records import Bundle
+from ebem_dist.growth.result import Step
+from ebem_dist.model.record import FittedModel
+from ebem_dist.store.bundles import Bundle
 
-_PARAMETERS = ("weights", "means", "covariances")
 _FACTS = ("reason", "covariance_type", "log_likelihood", "iterations", "converged", "passes")
 
 
+def encode(model: FittedModel) -> bytes:
+    return msgspec.msgpack.encode(model, enc_hook=_from_numpy)
+
+
+def decode(data: bytes) -> FittedModel:
+    return msgspec.msgpack.decode(data, type=FittedModel, dec_hook=to_numpy)
+
+
+def _from_numpy(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"A model cannot hold a {type(value).__name__}.")
+    return {"dtype": value.dtype.str, "shape": value.shape, "data": value.tobytes()}
+
+
+def to_numpy(_: type, value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return np.frombuffer(value["data"], value["dtype"]).reshape(value["shape"]).copy()
+
+
 def to_bundle(model: FittedModel) -> Bundle:
-    outcome, history = model.fit, model.fit.history
-    mixture, kept = outcome.predictor.mixture, [s.mixture for s in history if s.mixture]
-    attributes = {name: getattr(outcome, name) for name in _FACTS} | {
-        "digest": model.digest,
-        "feature_names": list(model.names),
-        "features": model.features and asdict(model.features),
-        "noise": [mixture.noise, mixture.noise_log_density],
-        "surprise": model.outlier_log_density,
-        "classes": model.classes and asdict(model.classes),
-        "shape": model.shape,
-        "history": [step_facts(step) for step in history],
-    }
-    arrays = {name: getattr(mixture, name) for name in _PARAMETERS} | {
-        "numbers": model.numbers,
-        "columns": outcome.predictor.columns,
-        "valleys": outcome.valleys,
-        "feature_gains": outcome.feature_gains,
-    }
-    for name in _PARAMETERS:
-        arrays[f"history_{name}"] = np.concatenate([getattr(one, name) for one in kept])
-    return Bundle(attributes, arrays | {f"data_{k}": v for k, v in model.data.items()})
-
-
-def from_bundle(bundle: Bundle) -> FittedModel:
-    facts, arrays = bundle
-    weights, means, covariances = (arrays[name] for name in _PARAMETERS)
-    outcome = FitResult(
-        predictor=Predictor(
-            Mixture(weights, means, covariances, *facts["noise"]), arrays["columns"]
-        ),
-        history=_history(bundle),
-        valleys=arrays["valleys"],
-        feature_gains=arrays["feature_gains"],
-        **{name: facts[name] for name in _FACTS},
-    )
-    features = facts["features"] and Features(
-        **{k: tuple(v) if isinstance(v, list) else v for k, v in facts["features"].items()}  # type: ignore[arg-type]
-    )
-    data = {k.removeprefix("data_"): v for k, v in arrays.items() if k.startswith("data_")}
-    names, numbers = tuple(facts["feature_names"]), arrays["numbers"]
-    rest = (
-        facts["surprise"],
-        facts["classes"] and TrainedClasses(**facts["classes"]),
-        data,
-        facts["shape"],
-    )
-    return FittedModel(outcome, names, numbers, features, *rest)
+    attributes, arrays = _in_the_open(model)
+    return Bundle(attributes, arrays | {"record": np.frombuffer(encode(model), np.uint8)})
 
 
 def to_json(model: FittedModel) -> dict[str, Any]:
-    """The bundle for a single image's model, which keeps no earlier mixtures."""
-    facts, arrays = to_bundle(model)
-    history = [step | {"noise": None} for step in facts["history"]]
-    kept = {k: v.tolist() for k, v in arrays.items() if not k.startswith("history_")}
-    return facts | {"history": history, "arrays": kept}
+    """For a single image's model, which keeps no earlier mixtures."""
+    history = [step._replace(mixture=None) for step in model.fit.history]
+    model = replace(model, fit=replace(model.fit, history=history))
+    attributes, arrays = _in_the_open(model)
+    lists = {name: values.tolist() for name, values in arrays.items()}
+    return attributes | {"arrays": lists, "record": base64.b64encode(encode(model)).decode()}
 
 
 def from_json(data: dict[str, Any]) -> FittedModel:
-    return from_bundle(Bundle(data, {k: np.array(v) for k, v in data["arrays"].items()}))
+    return decode(base64.b64decode(data["record"]))
+
+
+def _in_the_open(model: FittedModel) -> Bundle:
+    mixture = model.mixture
+    attributes = {name: getattr(model.fit, name) for name in _FACTS} | {
+        "digest": model.digest,
+        "feature_names": list(model.names),
+        "noise": [mixture.noise, mixture.noise_log_density],
+        "classes": model.classes and asdict(model.classes),
+        "notes": list(getattr(model.fit, "notes", ())),
+        "history": [step_facts(step) for step in model.fit.history],
+    }
+    arrays = {name: getattr(mixture, name) for name in ("weights", "means", "covariances")}
+    return Bundle(
+        attributes, arrays | {"numbers": model.numbers, "columns": model.predictor.columns}
+    )
 
 
 def step_facts(step: Step) -> dict[str, Any]:
@@ -90,17 +86,3 @@ def step_facts(step: Step) -> dict[str, Any]:
         "gaps": gaps,
         "noise": step.mixture and [step.mixture.noise, step.mixture.noise_log_density],
     }
-
-
-def _history(bundle: Bundle) -> list[Step]:
-    steps, start = [], 0
-    for facts in bundle.attributes["history"]:
-        mixture = None
-        if facts["noise"] is not None:
-            part = slice(start, start := start + facts["k"])
-            weights, means, covariances = (bundle.arrays[f"history_{n}"][part] for n in _PARAMETERS)
-            mixture = Mixture(weights, means, covariances, *facts["noise"])
-        gaps, value = np.array(facts["gaps"], np.float64), facts["gaussianity"]
-        gaussianity = math.nan if value is None else value
-        steps.append(Step(facts["move"], facts["log_likelihood"], gaps, mixture, gaussianity))
-    return steps

@@ -1,17 +1,15 @@
-"""The plain records in which the store speaks."""
+"""What the manifest knows of each input."""
 
 import math
-from dataclasses import dataclass, fields
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
-from ebem_dist.arrays import Array
-
-Status = Literal["done", "empty", "skipped", "failed", "pending", "removed"]
+Status = Literal["done", "removed", "pending", "failed", "empty", "skipped", "forgotten"]
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """What the manifest knows of one input."""
+    """One row of the manifest: an input's state and, if it has a `location`, its result."""
 
     name: str
     fingerprint: str
@@ -19,8 +17,9 @@ class Record:
     cause: str | None = None
     """Why it is not done."""
     paths: tuple[str, ...] = ()
+    """Its files, with no credentials. With `part` and `query`, they say which input this is."""
     location: str | None = None
-    """Its group, relative to the generation."""
+    """Its group, relative to its `folder`."""
     offset: int | None = None
     """Where its pixels begin in a pack."""
     shape: tuple[int, ...] = ()
@@ -35,6 +34,25 @@ class Record:
     unit: str | None = None
     crashed: bool = False
     """Whether it failed by bringing down its worker."""
+    part: str = ""
+    """Which scene or series, in a file that holds several."""
+    query: str = ""
+    """A hash of a URL's query, less any signature."""
+    digest: str = ""
+    """A checksum of a local file's contents, by which it is known after a move."""
+    generation: str = ""
+    """The version of the model, and of the labelling settings, that made the result."""
+    revision: str = ""
+    """Set where the generation holds an earlier result under the same name."""
+    drift: str | None = None
+    """How the input is unlike those that the model knows."""
+    areas: tuple[float, ...] = ()
+    """By label number, in `area_unit`, where pixels differ in their area on the ground."""
+
+    @property
+    def folder(self) -> str:
+        """The group below the root in whose branches the result lies."""
+        return f"{self.generation}/{self.revision}" if self.revision else self.generation
 
     @property
     def unexplained_share(self) -> float:
@@ -42,8 +60,7 @@ class Record:
 
     @property
     def drifts(self) -> bool:
-        """Whether a hundred times as much is badly explained as in the data that were fitted."""
-        return self.unexplained_share > 0.1
+        return self.drift is not None
 
     @property
     def pixel_size(self) -> float:
@@ -53,21 +70,3 @@ class Record:
     @property
     def area_unit(self) -> str:
         return f"{self.unit}^{len(self.axes.replace('t', ''))}" if self.unit else "pixel"
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: value for name, usual in _USUAL if (value := getattr(self, name)) != usual}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Record":
-        frozen: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in data.items()}
-        return cls(**frozen)
-
-
-_USUAL = [(item.name, item.default) for item in fields(Record)]
-
-
-class Bundle(NamedTuple):
-    """A group's attributes and its arrays."""
-
-    attributes: dict[str, Any]
-    arrays: dict[str, Array]

@@ -1,50 +1,61 @@
-"""The store's root, its generations and its run records."""
+"""The store's root and its generations. Rewriting the root is what commits any change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ebem_dist import fs
 from ebem_dist.errors import UsageError
 from ebem_dist.model.label import Label
-from ebem_dist.store.folder import METADATA, Folder, StoreError, escape
+from ebem_dist.settings import Settings
+from ebem_dist.store import format1
+from ebem_dist.store.bundles import BACKUP, read_either, write_bundle, write_twice
+from ebem_dist.store.folder import METADATA, Damaged, Folder, StoreError
 from ebem_dist.store.lease import Lease
-from ebem_dist.store.manifest import Manifest
-from ebem_dist.store.records import Bundle
+from ebem_dist.store.manifest import Manifest, parse_segment, segment_bytes, write_segments
+from ebem_dist.store.records import Record
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from ebem_dist.model.record import FittedModel
+
+FORMAT = 2
+_BLANK: dict[str, Any] = {
+    "format": FORMAT,
+    "current": None,
+    "building": None,
+    "generations": 0,
+    "manifest": [],
+    "building_manifest": [],
+    "runs": [],
+    "edits": {},
+}
+_MOST_SEGMENTS = 16
+"""More small segments than this are joined when a run ends."""
 
 
-def write_bundle(folder: Folder, bundle: Bundle) -> None:
-    """The group's own metadata come last, so a bundle that exists is whole."""
-    for name, values in bundle.arrays.items():
-        (folder / name).write_array(values)
-    folder.write_group(bundle.attributes | {"arrays": list(bundle.arrays)})
+def number_of(generation: str) -> int:
+    return int(generation[1:] or 0)
 
 
-def read_bundle(folder: Folder) -> Bundle | None:
-    attributes = folder.attributes()
-    if attributes is None:
-        return None
-    names = attributes.pop("arrays")
-    return Bundle(attributes, {name: (folder / name).read_array() for name in names})
+def _attributes(folder: Folder) -> dict[str, Any]:
+    return dict(folder.required_node()["attributes"])
 
 
 class Generation:
-    """One model, one set of labelling settings, and their labels."""
+    """One version of the model and the labelling settings, with the results that it made."""
 
     def __init__(self, root: "Root", name: str) -> None:
         self.name, self.folder, self._root = name, root.folder / name, root
-        self.attributes = self.folder.attributes() or {}
+        self.attributes = read_either(root.folder, name, _attributes)
+        if "numbering" not in self.attributes:
+            self.attributes = format1.generation_attributes(self.attributes, name, root.kind)
 
     @cached_property
-    def manifest(self) -> Manifest:
-        return Manifest(self.folder / "manifest", self._root.check_lease)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return dict(self.attributes["settings"])
+    def settings(self) -> Settings:
+        groups = self.attributes["settings"].values()
+        return Settings.of(self._root.kind, {k: v for own in groups for k, v in own.items()})
 
     @property
     def labels(self) -> list[Label]:
@@ -55,36 +66,63 @@ class Generation:
         """Whether its model, if it has one, and its labels are settled."""
         return "labels" in self.attributes
 
-    def model(self) -> Bundle | None:
-        return read_bundle(self.folder / "model")
+    @cached_property
+    def model(self) -> "FittedModel | None":
+        """None until it is ready, and where each image has a model of its own."""
+        if not self.attributes.get("labels"):
+            return None
+        if self._root.format == 1:
+            from ebem_dist.store.format1.models import read_model
 
-    def settle(self, model: Bundle | None, labels: list[Label], branches: list[str]) -> None:
-        """`branches` are the groups below which workers will write."""
+            return read_model(self.folder / "model", self.settings.labelling.group, self.labels)
+        from ebem_dist.store.model_schema import decode
+
+        path = f"{self.name}/model/record"
+        return decode(read_either(self._root.folder, path, Folder.read_array).tobytes())
+
+    def model_facts(self) -> dict[str, Any]:
+        """The model's attributes and its mixture as JSON, read without importing the mathematics."""
+
+        def read(folder: Folder) -> dict[str, Any]:
+            facts = _attributes(folder)
+            del facts["arrays"]
+            names = ("numbers", "weights", "means", "covariances", "columns")
+            return facts | {name: (folder / name).read_array().tolist() for name in names}
+
+        return read_either(self._root.folder, f"{self.name}/model", read) if self.labels else {}
+
+    def settle(self, model: "FittedModel | None", branches: list[str], **attributes: Any) -> None:
+        """Store the model. `branches` are the groups below which workers will write."""
         self._root.check_lease()
         if model is not None:
-            write_bundle(self.folder / "model", model)
-        for branch in ("manifest", *branches):
-            (self.folder / branch).write_group()
-        self.attributes |= {"labels": [asdict(label) for label in labels], "branches": branches}
-        self.folder.write_group(self.attributes)
+            from ebem_dist.store.model_schema import to_bundle
+
+            bundle = to_bundle(model)
+            write_twice(self._root.folder, f"{self.name}/model", lambda f: write_bundle(f, bundle))
+        labels = model.legend.labels if model and model.legend else []
+        self.model = model
+        self.change(labels=[asdict(label) for label in labels], branches=branches, **attributes)
         (self.folder / "checkpoint").remove()
 
-    def discard(self, name: str) -> None:
-        """Delete whatever was written for an input that the manifest does not count as done."""
-        for branch in self.attributes["branches"]:
-            (self.folder / branch / escape(name)).remove()
+    def change(self, **attributes: Any) -> None:
+        self._root.check_lease()
+        self.attributes |= attributes
+        write_twice(self._root.folder, self.name, lambda f: f.write_group(self.attributes))
 
-    def sweep_packs(self) -> None:
-        """Delete the packs to which no record points."""
-        used = {record.location for record in self.manifest.records.values()}
-        for name in (self.folder / "packs").children():
-            if name != METADATA and f"packs/{name}" not in used:
-                (self.folder / "packs" / name).remove()
+    def prepare(self, revision: str) -> Folder:
+        """The folder below which results go, with its groups made."""
+        folder = self.folder / revision if revision else self.folder
+        groups = [folder / branch for branch in self.attributes["branches"]]
+        for group in [folder, *groups] if revision else groups:
+            if group.read(METADATA) is None:
+                group.write_group()
+        return folder
 
 
 class Root:
     def __init__(self, folder: Folder, state: dict[str, Any], lease: Lease | None = None) -> None:
-        self.folder, self.lease, self._state = folder, lease, state
+        self.folder, self.lease, self.state = folder, lease, _BLANK | state
+        self._generations: dict[str, Generation] = {}
 
     @classmethod
     def open(cls, folder: Folder) -> "Root":
@@ -99,7 +137,9 @@ class Root:
         state = _state(folder)
         if state is None:
             try:
-                taken = [name for name in folder.children() if not name.endswith(".partial")]
+                taken = [
+                    n for n in folder.children() if not n.endswith(".partial") and n != "inputs"
+                ]
             except NotADirectoryError:
                 taken = [METADATA]
             if taken and _state(folder) is None:
@@ -110,15 +150,15 @@ class Root:
             return None
         if state["kind"] != kind and state["current"]:
             raise UsageError(f"{folder} holds results for {state['kind']}. Choose another output.")
-        return cls(folder, state)
+        return cls(folder, state | {"kind": kind})
 
     @classmethod
     @contextmanager
     def writing(cls, folder: Folder, kind: str) -> Iterator["Root"]:
+        """Hold the store's lease. A store of format 1 is read as it is until the first commit."""
         if cls.peek(folder, kind) is None:
-            blank = {"format": FORMAT, "kind": kind, "current": None, "building": None}
             with suppress(FileExistsError):  # Another run was first, and the lease decides.
-                folder.write_group({"ebem": blank}, exclusive=True)
+                folder.write_group({"ebem": _BLANK | {"kind": kind}}, exclusive=True)
         lease = Lease(folder)
         try:
             yield cls(folder, (_state(folder) or {}) | {"kind": kind}, lease)
@@ -126,17 +166,30 @@ class Root:
             lease.release()
 
     @property
+    def format(self) -> int:
+        return int(self.state["format"])
+
+    @property
     def kind(self) -> str:
         """Either "images" or "points"."""
-        return str(self._state["kind"])
+        return str(self.state["kind"])
+
+    def generation(self, name: str) -> Generation:
+        if name not in self._generations:
+            self._generations[name] = Generation(self, name)
+        return self._generations[name]
 
     @property
     def current(self) -> Generation | None:
-        return Generation(self, name) if (name := self._state["current"]) else None
+        return self.generation(name) if (name := self.state["current"]) else None
 
     @property
     def building(self) -> Generation | None:
-        return Generation(self, name) if (name := self._state["building"]) else None
+        """One that readers do not see yet. What format 1 left half made is begun again."""
+        with suppress(Damaged):
+            if self.state["building"] and self.format > 1:
+                return self.generation(self.state["building"])
+        return None
 
     def require_current(self) -> Generation:
         if (generation := self.current) is None:
@@ -145,46 +198,146 @@ class Root:
             )
         return generation
 
+    def folder_of(self, record: Record) -> Folder:
+        return self.folder / record.folder
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """What readers see."""
+        while True:
+            try:
+                if self.format == 1:
+                    return Manifest(format1.read_records(self.folder, self.state["current"]))
+                return Manifest(self.rows("manifest"))
+            except Damaged:
+                state = _BLANK | (_state(self.folder) or {})
+                if self.lease is not None or state == self.state:
+                    raise
+                self.state = state  # A run joined the segments while they were being read.
+
+    def rows(self, log: str) -> Iterator[Record]:
+        """Those of "manifest", or of "building_manifest"."""
+        for name in self.state[log]:
+            yield from parse_segment(read_either(self.folder, f"manifest/{name}", segment_bytes))
+
+    def run_names(self) -> list[str]:
+        """Oldest first."""
+        if self.format == 1:
+            return [name for name in (self.folder / "runs").children() if name[0].isdigit()]
+        return list(self.state["runs"])
+
+    def runs(self, last: int | None = None) -> list[dict[str, Any]]:
+        """Oldest first. One whose record is damaged is left out, as no result depends on it."""
+        found = []
+        for name in self.run_names()[-(last or 0) :]:
+            with suppress(Damaged):
+                found.append(_attributes(self.folder / "runs" / name))
+        return found
+
     def check_lease(self) -> None:
         if self.lease is None:
             raise StoreError(f"{self.folder} is open for reading only.")
         self.lease.check()
 
+    def commit(self, **changes: Any) -> None:
+        """Change the root, once all that it points to is safely on the disk."""
+        self.check_lease()
+        if self.format == 1:
+            self._migrate()
+        if (self.folder / BACKUP / "manifest").read(METADATA) is None:
+            write_twice(self.folder, "manifest", Folder.write_group)
+        self.state = self.state | changes
+        with self.folder.reporting("write"):
+            (self.folder / BACKUP).write_group({"ebem": self.state})
+            fs.flush(self.folder.url)
+            self.folder.write_group({"ebem": self.state})
+
+    def _migrate(self) -> None:
+        """Add what format 2 needs beside the labels. Until the commit, it is still format 1."""
+        rows, runs, current = list(self.manifest.rows()), self.run_names(), self.current
+        if current is not None:
+            if model := current.model:
+                from ebem_dist.store.model_schema import encode
+
+                format1.add_record(self.folder, f"{current.name}/model", encode(model))
+            current.change()
+        segments = write_segments(self.folder, rows)
+        self.state |= {"format": FORMAT, "manifest": segments, "runs": runs, "building": None}
+
+    def append(self, rows: Sequence[Record]) -> None:
+        """Add to the manifest; or, while a generation is being built, to what it will publish."""
+        if rows:
+            self.check_lease()
+            manifest, log = (
+                self.manifest,
+                "building_manifest" if self.state["building"] else "manifest",
+            )
+            self.commit(**{log: self.state[log] + write_segments(self.folder, rows)})
+            if log == "manifest":
+                manifest.apply(rows)
+
     def begin(self, attributes: dict[str, Any]) -> Generation:
         """A new generation beside the current one, in place of any that was being built."""
-        self.check_lease()
-        number = self._state.get("generations", 0) + 1
-        (self.folder / f"g{number}").write_group(attributes)
-        self._point(building=f"g{number}", generations=number)
-        return Generation(self, f"g{number}")
+        self.abandon()
+        number = self.state["generations"] + 1
+        name = f"g{number}"
+        attributes = {"numbering": name, "lineage": name} | attributes
+        write_twice(self.folder, name, lambda folder: folder.write_group(attributes))
+        self.commit(building=name, generations=number)
+        return self.generation(name)
 
-    def publish(self, generation: Generation) -> None:
-        """Make it the current one, and only then delete the others."""
-        self._point(current=generation.name, building=None)
+    def abandon(self) -> None:
+        """Drop a half-made generation. No reader has seen it, so it holds no result."""
+        self.check_lease()
+        if name := self.state["building"]:
+            segments = self.state["building_manifest"]
+            self.commit(building=None, building_manifest=[])
+            self.remove([name, *(f"manifest/{segment}" for segment in segments)])
+
+    def publish(self) -> None:
+        """Make the generation that was being built the current one, with all its records."""
+        if name := self.state["building"]:
+            self.manifest.apply(self.rows("building_manifest"))
+            segments = self.state["manifest"] + self.state["building_manifest"]
+            self.commit(current=name, building=None, manifest=segments, building_manifest=[])
+
+    def compact(self) -> None:
+        if len(self.state["manifest"]) > _MOST_SEGMENTS + len(self.manifest.records) // 20_000:
+            self.rewrite(list(self.manifest.rows()))
+
+    def rewrite(self, rows: list[Record]) -> None:
+        """Replace the whole manifest. Readers that are under way start again."""
+        self.commit(manifest=write_segments(self.folder, rows))
+        self.manifest = Manifest(rows)
+        used = {METADATA, *self.state["manifest"], *self.state["building_manifest"]}
+        self.remove(
+            [f"manifest/{n}" for n in (self.folder / "manifest").children() if n not in used]
+        )
+
+    def remove(self, paths: Sequence[str]) -> None:
+        """Delete nodes with their second copies, once the root that gave them up is on the disk."""
+        with self.folder.reporting("write"):
+            fs.flush(self.folder.url)
+        for path in paths:
+            write_twice(self.folder, path, Folder.remove)
 
     def record_run(self, name: str, record: dict[str, Any]) -> None:
-        (self.folder / "runs").write_group()
+        """Store a run's record, or rewrite it."""
+        is_new = name not in (names := self.run_names())
+        if not names:
+            (self.folder / "runs").write_group()
         (self.folder / "runs" / name).write_group(record)
-
-    def runs(self, last: int | None = None) -> list[dict[str, Any]]:
-        """Oldest first."""
-        folder = self.folder / "runs"
-        names = [name for name in folder.children() if name[0].isdigit()]
-        return [run for name in names[-(last or 0) :] if (run := (folder / name).attributes())]
-
-    def _point(self, **changes: Any) -> None:
-        self.check_lease()
-        if self._state | changes != self._state:
-            self._state |= changes
-            self.folder.write_group({"ebem": self._state})
-        wanted = (self._state["current"], self._state["building"])
-        for name in self.folder.children():
-            if name[0] == "g" and name[1:].isdigit() and name not in wanted:
-                (self.folder / name).remove()
+        if is_new:
+            self.commit(runs=[*names, name])
 
 
 def _state(folder: Folder) -> dict[str, Any] | None:
-    state = (folder.attributes() or {}).get("ebem")
+    try:
+        state = read_either(folder, "", _attributes).get("ebem")
+    except Damaged:
+        if folder.read(METADATA) is None:
+            return None
+        raise
     if not isinstance(state, dict) or "format" not in state:
         return None
     if state["format"] > FORMAT:

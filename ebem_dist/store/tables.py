@@ -36,10 +36,10 @@ def write_rows(
 def read_rows(generation: Folder, record: Record, layer: str) -> Any:
     """A layer as a Zarr array."""
     group = generation / str(record.location)
-    if layer not in (group.attributes() or {})["layers"]:
+    if layer not in group.required_node()["attributes"]["layers"]:
         raise UsageError(f"{record.name} was stored without {layer}. Run with its flag to add it.")
     return (group / layer).open_array()
 
 
 def id_column(generation: Folder, record: Record) -> str | None:
-    return ((generation / str(record.location)).attributes() or {}).get("id_column")
+    return (generation / str(record.location)).required_node()["attributes"].get("id_column")  # type: ignore[no-any-return]

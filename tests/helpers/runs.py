@@ -91,9 +91,8 @@ def finish(process, status=0):
 
 
 def dashboard_of(process):
-    return next(line for line in process.stderr if "Dashboard" in line).split()[1][
-        : -len("/status")
-    ]
+    line = next(line for line in process.stderr if "Dashboard" in line)
+    return line.split()[1].rpartition("/")[0]
 
 
 def listeners(*pids):

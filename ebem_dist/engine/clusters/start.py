@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from ebem_dist.engine.clusters.config import configure
 from ebem_dist.engine.clusters.local import embed
-from ebem_dist.engine.monitor.plugin import TOPIC, Monitor
+from ebem_dist.engine.monitor.plugin import watched
 from ebem_dist.engine.monitor.progress import Progress, log
 from ebem_dist.engine.resources import Resources
 from ebem_dist.engine.tasks import Engine
@@ -40,7 +40,7 @@ def start(resources: Resources, progress: Progress, client: Client | None) -> It
             client, threads = stack.enter_context(embed(resources)), resources.embedded_workers
         address = redact(getattr(client.scheduler, "address", "an unknown address"))
         stack.enter_context(_connected(client, address))
-        stack.enter_context(_watched(client, progress, ours))
+        stack.enter_context(watched(client, progress, ours))
         engine = Engine(
             client,
             progress,
@@ -90,21 +90,6 @@ def _connected(client: Client, address: str) -> Iterator[None]:
             f"The connection to the scheduler at {address} was lost. "
             "Check its log, and run again; finished work is kept."
         ) from None
-
-
-@contextmanager
-def _watched(client: Client, progress: Progress, ours: bool) -> Iterator[None]:
-    """Send the run's figures to the dashboard."""
-    with suppress(ImportError):  # On a scheduler without the package, which is reported later.
-        client.register_plugin(Monitor(adds_dashboard=ours))
-    server = getattr(getattr(client.cluster, "scheduler", None), "http_server", None)
-    link = f"http://{server.address}:{server.port}/status" if server else client.dashboard_link
-    log.info("Dashboard: %s", link)
-    progress.publish = lambda figures: client.log_event(TOPIC, figures)
-    try:
-        yield
-    finally:
-        progress.publish = lambda _: None
 
 
 @contextmanager

@@ -1,0 +1,117 @@
+"""What a run has to do, from the manifest and the listing."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+
+from ebem_dist import fs
+from ebem_dist.jobs.identity import Unlisted, address, exists
+from ebem_dist.settings.running import Running
+from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.store.manifest import Manifest
+from ebem_dist.store.records import Record
+
+_MANY = 10
+
+
+@dataclass
+class Changes:
+    listed: list[Entry] = field(default_factory=list)
+    todo: list[Entry] = field(default_factory=list)
+    young: list[Entry] = field(default_factory=list)
+    """Left for the next run."""
+    rows: list[Record] = field(default_factory=list)
+    """For the manifest: inputs that have moved, gone or come back."""
+    gone: list[Record] = field(default_factory=list)
+    prunable: set[str] = field(default_factory=set)
+    """The names of those that are provably gone."""
+    alarm: str | None = None
+    """Set if so much is gone that a disk may be missing."""
+
+    @property
+    def unchanged(self) -> int:
+        return len(self.listed) - len(self.todo) - len(self.young)
+
+
+def compare(
+    manifest: Manifest,
+    entries: list[Entry],
+    unlisted: Unlisted,
+    fingerprint: Callable[[Entry], str],
+    is_valid: Callable[[Record], bool],
+    running: Running,
+) -> Changes:
+    """`is_valid` says whether the result of a file that has not changed can stay."""
+    changes, newest = Changes(entries, gone=unlisted.gone), time.time() - running.min_age
+    for entry in entries:
+        record = manifest.records.get(entry.name)
+        if record is None or record.fingerprint != fingerprint(entry):
+            young = running.min_age and entry.modified > newest
+            (changes.young if young else changes.todo).append(entry)
+        elif record.status in ("pending", "failed") or not is_valid(record):
+            changes.todo.append(entry)
+        elif record.status == "removed" or record.paths != address(entry)[0]:
+            changes.rows.append(_seen_again(record, address(entry)[0]))
+    for record in unlisted.present:
+        if record.status == "removed" or record.paths != manifest.records[record.name].paths:
+            row = _seen_again(record, record.paths)
+            changes.rows.append(row if is_valid(row) else replace(row, status="pending"))
+    if not running.allow_missing:
+        changes.alarm = _alarm(manifest.records, unlisted.gone, running.prune)
+    for record in () if changes.alarm else unlisted.gone:
+        if (result := manifest.result(record.name)) is None:
+            changes.rows.append(Record(record.name, "", "forgotten"))
+        elif record.status != "removed":
+            changes.rows.append(replace(result, status="removed", cause=None, paths=record.paths))
+    return changes
+
+
+def _seen_again(record: Record, paths: tuple[str, ...]) -> Record:
+    return replace(
+        record, paths=paths, status="done" if record.status == "removed" else record.status
+    )
+
+
+def provably_gone(gone: Sequence[Record], inputs: Sequence[str]) -> set[str]:
+    """Those missing from a folder that is still there, or that this run was given.
+
+    A folder elsewhere that is missing as a whole may just have been moved, or not be mounted.
+    """
+    given = tuple(
+        f"{fs.redact(fs.absolute(text)).partition('*')[0].rstrip('/')}/" for text in inputs
+    )
+    folders = {record.paths[0].rpartition("/")[0] for record in gone if record.paths}
+    seen = {
+        f
+        for f in folders
+        if f"{f}/".startswith(given) or (exists(f or "/") and fs.children(f or "/"))
+    }
+    return {
+        record.name
+        for record in gone
+        if record.paths and record.paths[0].rpartition("/")[0] in seen
+    }
+
+
+def _alarm(records: Mapping[str, Record], gone: Sequence[Record], prune: bool) -> str | None:
+    """Most of the inputs, or before deleting, every input of a sizeable folder."""
+
+    def folders(some: Sequence[Record]) -> Counter[str]:
+        paths = (record.name.split("/")[:-1] for record in some)
+        return Counter(folder for path in paths for folder in accumulate(path, "{}/{}".format))
+
+    if not gone:
+        return None
+    present = [record for record in records.values() if record.status == "done"]
+    lost = [record for record in gone if record.status == "done"]
+    most = 2 * len(lost) > len(present) and (len(lost) >= _MANY or len(lost) == len(present))
+    whole = folders(list(records.values()))
+    emptied = prune and any(n >= _MANY and n == whole[name] for name, n in folders(gone).items())
+    if not (most or emptied):
+        return None
+    return (
+        f"{len(gone):,} of {len(records):,} inputs are gone at once, such as {gone[0].name}, so "
+        "their results were left alone. Check that every disk is mounted, or pass --allow-missing."
+    )
