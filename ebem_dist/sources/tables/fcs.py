@@ -196,7 +196,7 @@ def _title(name: str, marker: str, taken: list[str]) -> str:
 
 def _why_aside(name: str, names: list[str]) -> str | None:
     if _BOOKKEEPING.match(name):
-        return "it describes the acquisition, not the cell"
+        return "about the acquisition, not the cell"
     if any(other != name and _COMPENSATED.sub("", other) == name for other in names):
         return "the file has it compensated too"
     return None

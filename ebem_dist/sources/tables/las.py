@@ -83,7 +83,7 @@ def _column(dimension: Any) -> Column:
         name,
         name,
         NUMBERS if dimension.num_elements == 1 else NESTED,
-        aside=None if is_measured else "it describes the scan, not the surface",
+        aside=None if is_measured else "about the scan, not the surface",
     )
 
 
