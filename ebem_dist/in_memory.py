@@ -116,6 +116,10 @@ def _copy_cube(data: Any, folder: str, client: Any) -> str:
         data if hasattr(data, "data_vars") else data.to_dataset(name=str(data.name or "values"))
     ).copy()
     cube.attrs = {}
+    # Zarr has a standard type only for text of any length.
+    cube = cube.assign_coords(
+        {n: c.astype(object) for n, c in cube.coords.items() if c.dtype.kind == "U"}
+    )
     for name, variable in cube.variables.items():
         # The encoding says how the data were once packed and chunked. Only the map's name stays.
         notes = {k: v for k, v in variable.encoding.items() if k == "grid_mapping"} | variable.attrs

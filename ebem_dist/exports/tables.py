@@ -7,14 +7,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import compute, csv, parquet
 
 from ebem_dist.display.text import encodable
 from ebem_dist.exports.run import Export
 from ebem_dist.result import Store
-from ebem_dist.store.tables import NO_ID, id_column
+from ebem_dist.store.tables import NO_ID
 
 Part = Callable[[], Any]
 """Makes the next rows as an Arrow table."""
@@ -47,55 +46,92 @@ def _image_table(store: Store) -> Any:
 
 def point_parts(store: Store) -> list[Part]:
     """One for each stored chunk, in the order of the files and then of their rows."""
-    chosen = store.generation.settings["labelling"]
-    layers = ["labels", *(name for name in ("probabilities", "log_density") if name in chosen)]
-    identifiers = {n: id_column(store.generation.folder, store.record(n)) for n in store.names}
-    files = {
-        name: {layer: store.layer(layer, name) for layer in layers + ["ids"] * bool(identifier)}
-        for name, identifier in identifiers.items()
-    }
-    rows = _Rows(store, next(filter(None, identifiers.values()), None), files)
+    files = {name: _layers(store, name) for name in store.names}
+    schema = _schema(store, files)
     return [
-        partial(rows.table, name, slice(start, start + arrays["labels"].chunks[0]))
-        for name, arrays in files.items()
-        for start in range(0, max(arrays["labels"].shape[0], 1), arrays["labels"].chunks[0])
+        partial(
+            _point_rows,
+            store,
+            name,
+            layers,
+            schema,
+            slice(start, start + layers["labels"].chunks[0]),
+        )
+        for name, layers in files.items()
+        for start in range(0, layers["labels"].shape[0], layers["labels"].chunks[0])
     ]
 
 
-class _Rows:
-    def __init__(self, store: Store, identifier: str | None, files: dict[str, dict[str, Any]]):
-        self._identifier, self._files = identifier, files
-        self._labels = store.generation.labels
-        whole = all(own["ids"].dtype.kind == "i" for own in files.values() if "ids" in own)
-        self._id_type = pa.int64() if whole else pa.string()
-        names = {label.number: encodable(label.name) for label in self._labels}
-        named = any(name.split()[0] not in ("component", "class") for name in names.values())
-        self._classes = pa.array(map(names.get, range(max(names) + 1))) if named else None
+def _layers(store: Store, name: str) -> dict[str, Any]:
+    chosen = store.settings_of(name).labelling
+    has = {
+        "labels": True,
+        "ids": store.id_column(name),
+        "probabilities": chosen.probabilities,
+        "log_density": chosen.log_density,
+    }
+    return {layer: store.layer(layer, name) for layer in has if has[layer]}
 
-    def table(self, name: str, rows: slice) -> Any:
-        values = {layer: array[rows] for layer, array in self._files[name].items()}
-        count, columns = len(values["labels"]), {"label": pa.array(values["labels"], pa.int32())}
-        if self._classes is not None:
-            columns["class"] = self._classes.take(columns["label"])
-        # The noise, which comes last, has no probability.
-        for label, own in zip(
-            self._labels, values.get("probabilities", np.empty(0)).T, strict=False
+
+def _schema(store: Store, files: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The column for each role. Files that were labelled at other times may lack some."""
+    legends = {name: store.legend(name) for name in files}
+    types = {"label": pa.int32()}
+    if any(
+        one.name.split()[0] not in ("component", "class") for own in legends.values() for one in own
+    ):
+        types["class"] = pa.string()
+    if not all(map(store.is_current, files)):  # The same number then has several meanings.
+        types["model"] = pa.string()
+    for name, layers in files.items():
+        if "probabilities" in layers:
+            types |= dict.fromkeys(_probability_names(store, name, layers), pa.float32())
+    if any("log_density" in layers for layers in files.values()):
+        types["log_density"] = pa.float32()
+    fields = {"file": pa.field("file", pa.string())} if len(files) > 1 else {}
+    if ids := {name: layers["ids"] for name, layers in files.items() if "ids" in layers}:
+        title = str(store.id_column(next(iter(ids))))
+        title = f"input_{title}" if title in types or title in fields else title
+        is_whole = all(own.dtype.kind == "i" for own in ids.values())
+        fields["ids"] = pa.field(title, pa.int64() if is_whole else pa.string())
+    return fields | {name: pa.field(name, kind) for name, kind in types.items()}
+
+
+def _probability_names(store: Store, name: str, layers: dict[str, Any]) -> list[str]:
+    """The column for each stored class. Joined classes share one, and the noise has none."""
+    legend, joins = store.fitted(name).legend, store.joins if store.is_current(name) else {}
+    assert legend is not None
+    numbers = legend.numbers[: layers["probabilities"].shape[1]].tolist()
+    return [f"probability_{joins.get(number, number)}" for number in numbers]
+
+
+def _point_rows(
+    store: Store, name: str, layers: dict[str, Any], schema: dict[str, Any], rows: slice
+) -> Any:
+    values = {layer: array[rows] for layer, array in layers.items()}
+    labels = values.pop("labels")
+    names = {label.number: encodable(label.name) for label in store.legend(name)}
+    if (probabilities := values.pop("probabilities", None)) is not None:
+        for title, own in zip(
+            _probability_names(store, name, layers), probabilities.T, strict=True
         ):
-            columns[f"probability_{label.number}"] = pa.array(own, from_pandas=True)
-        if "log_density" in values:
-            columns["log_density"] = pa.array(values["log_density"], from_pandas=True)
-        first = {"file": pa.repeat(encodable(name), count)} if len(self._files) > 1 else {}
-        if self._identifier:
-            clash = self._identifier in first | columns
-            first["input_" * clash + self._identifier] = self._ids(values.get("ids"), count)
-        return pa.table(first | columns)
-
-    def _ids(self, ids: Any, count: int) -> Any:
-        if ids is None:
-            return pa.nulls(count, self._id_type)
-        if ids.dtype.kind == "i":
-            return pa.array(ids, mask=ids == NO_ID).cast(self._id_type)
-        return pa.array(ids.astype(object), pa.string(), mask=ids == "")
+            values[title] = values.get(title, 0) + own
+    ids = values.pop("ids", None)
+    columns = {role: pa.array(own, from_pandas=True) for role, own in values.items()}
+    columns["label"] = pa.array(labels)
+    if ids is not None:
+        is_whole = ids.dtype.kind == "i"
+        columns["ids"] = pa.array(
+            ids if is_whole else ids.astype(object), mask=ids == (NO_ID if is_whole else "")
+        )
+    if "class" in schema:
+        columns["class"] = pa.array(map(names.get, range(max(names) + 1))).take(columns["label"])
+    for role, text in {"file": encodable(name), "model": store.record(name).generation}.items():
+        if role in schema:
+            columns[role] = pa.repeat(text, len(labels))
+    absent = pa.nulls(len(labels))
+    arrays = [columns.get(role, absent).cast(field.type) for role, field in schema.items()]
+    return pa.table(arrays, schema=pa.schema(schema.values()))
 
 
 def csv_bytes(part: Part, header: bool) -> Any:

@@ -29,7 +29,7 @@ def _write_one(job: Export, name: str) -> Path:
     entry = original(name, record.paths, record.fingerprint)
     if format_of_file(entry).opener != "fcs:open_fcs":
         raise InputError("it is not an FCS file; export its labels with --format csv")
-    header, offset = read_header(entry.paths[0], job.store.settings.images.variable)
+    header, offset = read_header(entry.paths[0], job.store.settings_of(name).images.variable)
     events, labels = read_events(header, offset, entry.paths[0], entry.size), job.store.labels(name)
     names, markers = list(header.pnn_labels), list(header.pns_labels)
     keywords = {key: value for key, value in header.text.items() if _KEPT.fullmatch(key)}

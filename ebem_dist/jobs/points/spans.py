@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,31 +60,38 @@ def label_spans(
 
 
 def _label_span(generation: Folder, model: FittedModel, settings: Labelling, span: Span) -> Record:
-    table, name, legend = span.table, span.name, model.legend
-    assert legend is not None
+    table, name = span.table, span.name
     with steady(table.entry):
         rows = reading.read_rows(table, span.selection, span.start, span.stop)[0]
         ids = reading.read_identifiers(table, span.selection, span.start, span.stop)
-    predict = partial(
-        legend.predictor.predict, densities=True, probabilities=settings.probabilities
-    )
-    found = [predict(rows[at : at + _AT_ONCE]) for at in range(0, len(rows), _AT_ONCE)]
-    numbers = np.r_[legend.numbers, 0].astype(np.min_scalar_type(legend.numbers.max()))
-    layers = {"labels": np.concatenate([numbers.take(part.labels) for part in found])}
-    densities, least = np.concatenate([p.log_densities for p in found]), model.outlier_log_density
-    if settings.log_density:
-        layers["log_density"] = densities.astype(np.float32)
-    if settings.probabilities:
-        layers["probabilities"] = np.concatenate([p.probabilities for p in found], dtype=np.float32)
+    pieces = (rows[at : at + _AT_ONCE] for at in range(0, len(rows), _AT_ONCE))
+    found = [_predict(model, settings, piece) for piece in pieces]
+    layers = {layer: np.concatenate([own[layer] for own, _ in found]) for layer in found[0][0]}
     if ids is not None:
         layers["ids"] = _storable(ids)
     id_column = span.selection.identifier if ids is not None else None
     place = write_rows(
         generation, name, table.rows, table.shard_rows, span.start, layers, id_column
     )
-    counts = tally(layers["labels"])
-    unexplained = 0 if least is None else int(np.count_nonzero(densities < least))
+    counts, unexplained = tally(layers["labels"]), sum(count for _, count in found)
     return Record(name, "", "done", None, (), place, None, (table.rows,), "", counts, unexplained)
+
+
+def _predict(model: FittedModel, settings: Labelling, rows: Array) -> tuple[dict[str, Array], int]:
+    """The layers to store for these rows, and how many of them the model explains badly."""
+    legend = model.legend
+    assert legend is not None
+    found = legend.predictor.predict(rows, densities=True, probabilities=settings.probabilities)
+    # A row with no values has the class -1, which takes the 0 at the end.
+    numbers = np.r_[legend.numbers, 0].astype(np.min_scalar_type(legend.numbers.max()))
+    layers = {"labels": numbers.take(found.labels)}
+    if settings.log_density:
+        layers["log_density"] = found.log_densities.astype(np.float32)
+    if settings.probabilities:
+        layers["probabilities"] = found.probabilities.astype(np.float32)
+    if model.outliers is None:
+        return layers, 0
+    return layers, int(model.outliers.flags(model.predictor, rows, found.log_densities).sum())
 
 
 def _storable(ids: Any) -> Array:
