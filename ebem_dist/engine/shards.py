@@ -167,13 +167,14 @@ class _Pass:
         return self.over_blocks(_blocks(pieces, self.frame, self.query.means.dtype), index)
 
 
-def _digest(*parts: Any) -> str:
+def _digest(frame: Frame, *parts: Any) -> str:
+    parts = (frame.columns, frame.centre, frame.scale, frame.preparation.transforms, *parts)
     return hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hexdigest()[:32]
 
 
 @dataclass
 class Shards:
-    """The raw rows: a `growth.fitting.Source`."""
+    """The raw rows: a `growth.fitting.RowSource`."""
 
     engine: Engine
     shards: Sequence[Sequence[Piece] | Delayed]
@@ -192,16 +193,22 @@ class Shards:
         key = f"summary-{seed}"
         if self.memo and (kept := self.memo.recall(key)):
             return Summary(int(kept[0][0]), float(kept[0][1]), *kept[1:])
-        rate = sample_size(self.d) / max(sum(self.sizes), 1)
+        wanted = sample_size(self.d)
+        summary = self._surveyed(wanted / max(sum(self.sizes), 1), seed)
+        if len(summary.rows) < min(summary.size, wanted) / 8:
+            # Most rows were masked or missing, so the rate was far too low for the others.
+            summary = self._surveyed(wanted / summary.size, seed)
+        if self.memo:
+            self.memo.keep(key, [np.array(summary[:2]), *summary[2:]])
+        return summary
+
+    def _surveyed(self, rate: float, seed: int) -> Summary:
         lazy = [task("survey", _survey, s, i, rate, seed) for i, s in enumerate(self.shards)]
         surveys = self.engine.gather(merged("surveys", lazy, _merge_surveys, FAN_IN))
         found, causes = _merge_surveys(surveys)
         if causes:
             raise Unreadable(causes)
-        summary = found[0] if found else summarise(np.empty((0, self.d)), None, 1, [seed])
-        if self.memo:
-            self.memo.keep(key, [np.array(summary[:2]), *summary[2:]])
-        return summary
+        return found[0] if found else summarise(np.empty((0, self.d)), None, 1, [seed])
 
     def data(self, frame: Frame, total: float) -> Data:
         return _Packed(self, frame, total)
@@ -224,7 +231,7 @@ class _Packed(Data):
         *arguments: Any,
     ) -> Result:
         source, frame = self._source, self._frame
-        key = _digest(frame.columns, frame.centre, frame.scale, *query, *arguments)
+        key = _digest(frame, *query, *arguments)
         result: Any
         if source.memo and (kept := source.memo.recall(key)):
             result = Inspection(*kept) if len(kept) > 1 else kept[0]
@@ -242,7 +249,7 @@ class _Packed(Data):
     def _held(self, dtype: np.dtype[Any]) -> list[Delayed]:
         if dtype != self._dtype:
             source, self._resident, self._dtype = self._source, [], dtype
-            row = (len(self._frame.columns) + 1) * dtype.itemsize
+            row = (len(self._frame.scale) + 1) * dtype.itemsize
             fitting = source.shards[
                 : int((np.cumsum(source.sizes) * row <= source.engine.memory).sum())
             ]

@@ -1,7 +1,7 @@
 """Entropy and the Gaussianity gap, freed of each estimator's bias.
 
 An estimator reads a whitened sample, and what it reads on true Gaussians of the same size and
-dimension is subtracted.
+dimension is subtracted. Of more than a few dimensions, it reads the least Gaussian ones.
 """
 
 import math
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebem_dist.arrays import Array
+from ebem_dist.entropy.axes import JOINT_AXES, least_gaussian
 from ebem_dist.entropy.neighbours import knn_entropy
 from ebem_dist.entropy.parzen import parzen_entropy, parzen_rule_entropy
 from ebem_dist.entropy.spanning import mst_entropy, trim
@@ -38,13 +39,22 @@ ESTIMATORS = {
 
 def entropy(x: ArrayLike, estimator: str = "knn") -> float:
     """The Shannon entropy, in nats, of the distribution behind (n, d) or (n,) continuous data."""
-    ceiling, gap = _measure(_checked(x, estimator), estimator, np.float64)
-    return ceiling - gap
+    sample = _checked(x, estimator)
+    n, d = sample.shape
+    if n <= d + 1:
+        raise InputError(
+            f"Entropy in {d} dimensions needs more than {d + 1} points; there are {n}."
+        )
+    # The sample's log-determinant reads low by the mean logs of these chi-squared variables.
+    freedom = n - 1 - np.arange(d)
+    shortfall = float((np.log(freedom / n) - 1 / freedom).sum()) / 2
+    ceiling = d / 2 * math.log(2 * math.pi * math.e) + _whiten(sample)[1] - shortfall
+    return float(ceiling - _gap(sample, estimator, np.float64))
 
 
 def gaussianity_gap(x: ArrayLike, estimator: str = "knn") -> float:
     """How far, in nats, the entropy lies below that of a Gaussian with the same covariance."""
-    return _measure(_checked(x, estimator), estimator, np.float64)[1]
+    return _gap(_checked(x, estimator), estimator, np.float64)
 
 
 def component_gap(sample: Array, estimator: str) -> float:
@@ -53,11 +63,11 @@ def component_gap(sample: Array, estimator: str) -> float:
         return 0.0
     # Sizes come from a coarse ladder, so that few calibrations are needed.
     size = int(2 ** (math.floor(math.log2(len(sample)) * 3) / 3))
-    return _measure(sample[np.arange(size) * len(sample) // size], estimator, np.float32)[1]
+    return _gap(sample[np.arange(size) * len(sample) // size], estimator, np.float32)
 
 
 def _least(d: int) -> int:
-    return 2 * d + 10
+    return 2 * min(d, JOINT_AXES) + 10
 
 
 def _checked(x: ArrayLike, estimator: str) -> Array:
@@ -71,22 +81,17 @@ def _checked(x: ArrayLike, estimator: str) -> Array:
     return sample[np.random.default_rng(0).permutation(len(sample))[:LARGEST_SAMPLE]]
 
 
-def _measure(sample: Array, estimator: str, dtype: Any) -> tuple[float, float]:
-    """The entropy of the Gaussian with the sample's covariance, and the gap below it."""
-    d = sample.shape[1]
-    log_volume, reading = _read(sample, estimator, dtype)
-    own_volume, own_reading = _on_gaussians(len(sample), d, estimator, dtype)
-    ceiling = d / 2 * math.log(2 * math.pi * math.e) + log_volume - own_volume
-    return ceiling, own_reading - reading
+def _gap(sample: Array, estimator: str, dtype: Any) -> float:
+    others = 0.0
+    if sample.shape[1] > JOINT_AXES:
+        sample, others = least_gaussian(sample)
+    return _on_gaussians(*sample.shape, estimator, dtype) - _read(sample, estimator, dtype) + others
 
 
-def _read(sample: Array, estimator: str, dtype: Any) -> tuple[float, float]:
+def _read(sample: Array, estimator: str, dtype: Any) -> float:
     read, select = ESTIMATORS[estimator]
-    white, log_volume = _whiten(sample)
-    if select is not None:
-        white, more = _whiten(select(white))
-        log_volume += more
-    return log_volume, read(white.astype(dtype))
+    white = _whiten(sample)[0]
+    return read((white if select is None else _whiten(select(white))[0]).astype(dtype))
 
 
 def _whiten(sample: Array) -> tuple[Array, float]:
@@ -97,9 +102,8 @@ def _whiten(sample: Array) -> tuple[Array, float]:
 
 
 @cache
-def _on_gaussians(n: int, d: int, estimator: str, dtype: Any) -> tuple[float, float]:
+def _on_gaussians(n: int, d: int, estimator: str, dtype: Any) -> float:
     rng = np.random.default_rng([n, d])
     repeats = min(16, max(2, 8192 // n))
     readings = [_read(rng.standard_normal((n, d)), estimator, dtype) for _ in range(repeats)]
-    log_volume, reading = np.mean(readings, axis=0)
-    return float(log_volume), float(reading)
+    return float(np.mean(readings))

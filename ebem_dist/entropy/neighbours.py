@@ -15,7 +15,7 @@ _DIGAMMA_OF_4 = 1 + 1 / 2 + 1 / 3 - np.euler_gamma
 def knn_entropy(sample: Array) -> float:
     """Shannon entropy, in nats, from each point's distance to its fourth neighbour."""
     n, d = sample.shape
-    tiles, squares = pack(sample, None, Frame.identity(d), sample.dtype)
+    tiles, squares, _ = pack(sample, None, Frame.identity(d), sample.dtype)
     _fourth_neighbour(tiles, np.ascontiguousarray(sample), squares)
     ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
     mean_log = float(np.log(np.maximum(squares[:n], np.finfo(sample.dtype).tiny)).mean())

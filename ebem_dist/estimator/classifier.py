@@ -14,7 +14,6 @@ from ebem_dist.estimator.inputs import checked_weights
 from ebem_dist.estimator.parameters import Parameters
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.supervised import fit_classes
-from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.mixture.summary import collapse, usable_weights
 
 
@@ -24,7 +23,7 @@ class EBEMClassifier(ClassifierMixin, Parameters):  # type: ignore[misc]
 
     `strategy` is "per_class", for one mixture for each class, or "cluster", for one mixture of
     all points, with no fewer components than classes, of which each takes the class that it
-    explains best. The other parameters are those of `EBEM`. A row with a missing value gets the
+    explains best. The other parameters are those of `EBEM`. A row with no value at all gets the
     classes' priors.
 
     Attributes
@@ -39,33 +38,33 @@ class EBEMClassifier(ClassifierMixin, Parameters):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if self.strategy not in ("per_class", "cluster"):
             raise UsageError(f"strategy is {self.strategy!r}. Give 'per_class' or 'cluster'.")
-        plan = self._plan(noise=False)
+        options = self._options(noise=False)
         rows, y = validate_data(self, X, y, ensure_all_finite=False)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         weights = usable_weights(rows, checked_weights(sample_weight, len(rows)))
         weights = np.ones(len(rows)) if weights is None else weights
         if not weights.any():
-            raise InputError("Every sample_weight is zero, or its row is missing a value.")
+            raise InputError("Every sample_weight is zero, or its row has no value.")
         rows, codes, weights = rows[weights > 0], codes[weights > 0], weights[weights > 0]
         self.class_prior_ = np.bincount(codes, weights, len(self.classes_)) / weights.sum()
         present = np.flatnonzero(self.class_prior_)
         if self.strategy == "per_class":
             classes = [collapse(rows[codes == code], weights[codes == code]) for code in present]
-            outcome, owners = fit_classes(classes, plan, self._threads)
+            result, owners = fit_classes(classes, options, self._threads)
             owners = present[owners]
         else:
             source, least = Rows(rows, weights, self._threads), len(present)
-            outcome = fit(source, plan, threads=self._threads)
-            if plan.n_components is None and len(outcome.predictor.mixture) < least:
-                outcome = fit(source, replace(plan, n_components=least), threads=self._threads)
-            shares = outcome.predictor.predict(rows, probabilities=True).probabilities
+            options = replace(options, min_components=least, grouped=False)
+            result = fit(source, options, threads=self._threads)
+            shares = result.predictor.predict(rows, probabilities=True).probabilities
+            shares = np.nan_to_num(shares)
             owners = np.array([np.bincount(codes, own * weights).argmax() for own in shares.T])
-        mixture = outcome.predictor.mixture
-        self._model = Predictor(mixture, outcome.predictor.columns, owners)
+        mixture = result.predictor.mixture
+        self._model = replace(result.predictor, owners=owners)
         self.n_components_, self.component_classes_ = len(mixture), self.classes_[owners]
         self.weights_, self.means_ = mixture.weights, mixture.means
-        self.covariances_, self.n_iter_ = mixture.covariances, outcome.iterations
+        self.covariances_, self.n_iter_ = mixture.covariances, result.iterations
         return self
 
     def predict_proba(self, X: Any) -> Array:

@@ -1,4 +1,4 @@
-"""NumPy, pandas and Dask inputs as sources of rows."""
+"""NumPy, pandas, xarray and Dask inputs as sources of rows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,11 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
 from ebem_dist.growth.fitting import RowSource
+
+
+def unwrapped(x: Any) -> Any:
+    """The NumPy or Dask array inside an xarray DataArray; anything else as it is."""
+    return x.data if hasattr(x, "dims") and hasattr(x, "data") else x
 
 
 def is_lazy(x: Any) -> bool:

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError, UsageError
 from ebem_dist.estimator import inputs, shapes
-from ebem_dist.estimator.parameters import Parameters, require
+from ebem_dist.estimator.parameters import Parameters, in_python_terms, require
 from ebem_dist.growth.fitting import Rows, RowSource, fit
 from ebem_dist.growth.starts import STARTS
 from ebem_dist.mixture.family import COVARIANCES, Family
@@ -36,14 +36,15 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
     """A Gaussian mixture that grows from one component until more do not pay.
 
     It takes NumPy arrays, pandas frames, and Dask arrays and frames, for which it predicts
-    lazily. Rows with a missing value are left out of the fit and predicted as -1.
+    lazily. A row with missing values (NaN) is fitted and predicted from those that it has.
 
     Parameters
     ----------
     n_components : exactly this many components. By default the number is chosen.
     max_components : the cap on the chosen number; `stop_reason_` says when it was reached.
     covariance_type : "full", "tied", "diag", "spherical", or "auto", which is full unless there
-        are so few points that a simpler form describes them more briefly.
+        are so few points that a simpler form describes them more briefly. Under "auto", many
+        columns are fitted in a projection.
     stop : "mdl", "mmdl" or "mml" for the shortest description; "gap" or "ratio" for a
         Gaussianity under `threshold`.
     penalty : the factor of the length criteria. More gives fewer components.
@@ -54,8 +55,10 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         is under the largest over `R` while there are `m0` of them.
     noise : whether there is a uniform component. By default, if K is chosen and it pays.
     select_features : leave out the columns that add nothing to the clustering.
+    transform : "arcsinh", "arcsinh:COFACTOR", "log" or "none", for all columns or for each. Means,
+        covariances and densities are then those of the transformed values.
     resolution : the σ, for all columns or for each, under which detail is ignored. By default,
-        half the step of the values' lattice, if they lie on one.
+        half the step of the values' lattice, or what spreads out a pile of equal values.
     reg_covar : added to the variances. By default a negligible share of each column's.
     tol, max_iter : of each run of EM.
     weights_init, means_init, precisions_init : classical EM from this start.
@@ -73,6 +76,7 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
     n_classes_, component_classes_ : the clusters that the components form.
     history_ : a dict for each step: "move", "k", "log_likelihood", "gaussianity" and "gaps".
     stop_reason_, covariance_type_ : why growth ended, and the form that was used.
+    notes_ : sentences on what the fit decided by itself, and on what to try.
     selected_features_, feature_gains_ : the columns in use, and with `select_features`, the
         nats per point that each column adds.
     """
@@ -92,29 +96,28 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
                 f"init_params is {self.init_params!r}. "
                 f"Give 'ebem', or {' or '.join(map(repr, STARTS))} with n_components."
             )
-        plan = self._plan(init=self.init_params, n_init=self.n_init)
+        options = self._options(init=self.init_params, n_init=self.n_init)
         source = self._source(X, sample_weight, reset=not warm)
-        summary = source.summary(plan.seed)
+        summary = source.summary(options.seed)
         if sample_weight is not None and not summary.size:
-            raise InputError("Every sample_weight is zero, or its row is missing a value.")
+            raise InputError("Every sample_weight is zero, or its row has no value.")
         if warm:
-            plan = self._plan(start=self._fitted.mixture)
+            options = self._options(start=self._fitted.mixture)
         elif start := shapes.start(self, summary):
-            plan = self._plan(start=start, n_components=len(start))
-        outcome = fit(source, plan, threads=self._threads, summary=summary)
+            options = self._options(start=start, n_components=len(start))
+        result = fit(source, options, threads=self._threads, summary=summary)
         numerals = [str(index + 1) for index in range(self.n_features_in_)]
-        self._adopt(FittedModel.of(outcome, list(getattr(self, "feature_names_in_", numerals))))
+        self._adopt(FittedModel.of(result, list(getattr(self, "feature_names_in_", numerals))))
         self._by_name = False
-        if outcome.reason.startswith("the cap"):
-            message = f"Growth ended because {outcome.reason}. Raise max_components for more."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if result.doubtful:
+            warnings.warn(self.notes_[0], ConvergenceWarning, stacklevel=2)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, y, sample_weight).predict(X)
 
     def predict(self, X: Any) -> Any:
-        """Each row's component, from 0; -1 for noise or a missing value."""
+        """Each row's component, from 0; -1 for noise or a row with no value."""
         return self._apply(X, _labels, self._model, np.intp)
 
     def predict_class(self, X: Any, n_classes: int | None = None) -> Any:
@@ -152,14 +155,14 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         counts = rng.multinomial(n_samples, self.weights_)
         parts = zip(mixture.means, np.linalg.cholesky(mixture.covariances), counts, strict=True)
         rows = [mean + rng.standard_normal((n, len(mean))) @ root.T for mean, root, n in parts]
-        return np.concatenate(rows), np.repeat(np.arange(len(counts)), counts)
+        return self._model.original(np.concatenate(rows)), np.repeat(np.arange(len(counts)), counts)
 
     def plot(self, X: Any = None, ax: "Axes | None" = None) -> "Axes":
         """Draw the Gaussians, numbered as `predict` numbers them, over the rows of X if given."""
         from ebem_dist.display.plots import plot_model
 
         shown, width = self._shown, self.n_features_in_
-        rows = None if X is None else self._apply(X, _unchanged, self._model, np.float64, width)
+        rows = None if X is None else self._apply(X, _prepared, self._model, np.float64, width)
         return plot_model(shown, rows, ax)
 
     def plot_history(self, ax: "Axes | None" = None) -> "Axes":
@@ -219,25 +222,27 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
 
     def _adopt(self, fitted: FittedModel) -> None:
         self._fitted = fitted = replace(fitted, shape=self.covariance_type)
-        outcome, mixture = fitted.fit, fitted.mixture
+        result, mixture = fitted.fit, fitted.mixture
         self._grouping = grouping_of(fitted, None)
         self.n_components_, self.n_classes_ = len(mixture), self._grouping.model.classes
         self.weights_, self.noise_weight_ = mixture.weights / mixture.weights.sum(), mixture.noise
         self.means_ = mixture.means.copy()
         self.covariances_ = shapes.narrow(mixture.covariances, fitted.shape).copy()
         self.component_classes_, self.label_numbers_ = self._grouping.classes, fitted.numbers
-        self.converged_, self.n_iter_ = outcome.converged, outcome.iterations
-        self.lower_bound_, self.stop_reason_ = outcome.log_likelihood, outcome.reason
-        self.covariance_type_, self.n_passes_ = outcome.covariance_type, outcome.passes
+        self.converged_, self.n_iter_ = result.converged, result.iterations
+        self.lower_bound_, self.stop_reason_ = result.log_likelihood, result.reason
+        self.covariance_type_, self.n_passes_ = result.covariance_type, result.passes
         self.selected_features_, self.feature_gains_ = (
-            outcome.predictor.columns,
-            outcome.feature_gains,
+            result.predictor.columns,
+            result.feature_gains,
         )
-        self.history_ = [step_facts(step) for step in outcome.history]
+        self.notes_ = [in_python_terms(note) for note in result.notes]
+        self.history_ = [step_facts(step) for step in result.history]
 
     def _source(self, X: Any, weights: Any, reset: bool) -> RowSource:
         if reset:
             self._by_name = False
+        X, weights = inputs.unwrapped(X), inputs.unwrapped(weights)
         if inputs.is_lazy(X):
             self._rows(inputs.stand_in(X), reset)
             return inputs.lazy_source(X, weights, self._threads)
@@ -253,6 +258,7 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
     def _apply(
         self, X: Any, function: Any, model: Predictor, dtype: Any, width: int | None = None
     ) -> Any:
+        X = inputs.unwrapped(X)
         if self._by_name and hasattr(X, "columns"):
             if absent := [name for name in self._fitted.names if name not in X.columns]:
                 raise InputError(f"X has no column {absent[0]!r}, which the model needs. Add it.")
@@ -268,13 +274,13 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         return float(np.nansum(densities * weights)), float(weights.sum())
 
     def _n_parameters(self) -> int:
-        model, blank = self._model, np.zeros(len(self._model.columns))
+        model, blank = self._model, np.zeros(self._model.reduced.dimension)
         family = Family(COVARIANCES[self.covariance_type_], blank, blank)
         return family.parameters(len(model.mixture)) + bool(model.mixture.noise)
 
 
-def _unchanged(model: Predictor, threads: int, rows: Array) -> Array:
-    return rows
+def _prepared(model: Predictor, threads: int, rows: Array) -> Array:
+    return model.prepare(rows)
 
 
 def _labels(model: Predictor, threads: int, rows: Array) -> Array:

@@ -1,5 +1,6 @@
-"""The parameters that both estimators take, and their translation into a plan."""
+"""The parameters that both estimators take, and their translation into options."""
 
+import re
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -15,10 +16,23 @@ from ebem_dist.settings import SETTINGS
 from ebem_dist.settings.fitting import Search
 
 
+class _AbsentIfNone:
+    """scikit-learn takes any estimator that has an attribute `transform` for a transformer."""
+
+    def __get__(self, instance: Any, _owner: type) -> Any:
+        if instance is not None and vars(instance).get("transform") is None:
+            raise AttributeError(f"This {type(instance).__name__} has no transform.")
+        return None if instance is None else vars(instance)["transform"]
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)["transform"] = value
+
+
 @dataclass(repr=False, eq=False)
 class Parameters(Search, BaseEstimator):  # type: ignore[misc]
     n_components: int | None = None
     _: KW_ONLY
+    transform: Any = _AbsentIfNone()
     resolution: Any = FitOptions.resolution
     reg_covar: float | None = FitOptions.reg_covar
     tol: float = FitOptions.tol
@@ -26,7 +40,10 @@ class Parameters(Search, BaseEstimator):  # type: ignore[misc]
     random_state: Any = 0
     n_jobs: int | None = None
 
-    def _plan(self, **more: Any) -> FitOptions:
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in self._get_param_names()}
+
+    def _options(self, **more: Any) -> FitOptions:
         shared = {
             name: SETTINGS[name].check(value, name)
             for name, value in self.search_values().items()
@@ -42,8 +59,8 @@ class Parameters(Search, BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
-        own = ("n_components", "resolution", "reg_covar", "tol", "max_iter")
-        given = shared | {name: getattr(self, name) for name in own} | more
+        own = ("n_components", "resolution", "transform", "reg_covar", "tol", "max_iter")
+        given = shared | {name: vars(self).get(name) for name in own} | more
         return FitOptions(seed=int(seed), **{k: v for k, v in given.items() if v is not None})
 
     @property
@@ -60,3 +77,10 @@ def require(name: str, value: Any, kind: type, least: float) -> None:
     if not (isinstance(value, kind) and value >= least):  # type: ignore[operator]
         noun = "a whole number" if kind is Integral else "a number"
         raise UsageError(f"{name} is {value!r}. Give {noun} of at least {least}.")
+
+
+def in_python_terms(note: str) -> str:
+    """A note of the fit, with parameters in the place of the command's flags."""
+    note = note.replace("--group N or -k N", "n_components").replace("--columns", "columns")
+    note = note.replace("--transform arcsinh", 'transform="arcsinh"')
+    return re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), note)

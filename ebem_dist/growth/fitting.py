@@ -1,8 +1,8 @@
-"""A whole fit: grow on a small sample, go on with a larger one, and finish on all the data."""
+"""A whole fit: grow on a small sample, go on with larger ones, and finish on all the data."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -11,17 +11,19 @@ from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
 from ebem_dist.grouping.modes import group
 from ebem_dist.grouping.valleys import confirmed_valleys, modelled_valleys
-from ebem_dist.growth.loop import Growth, Stage, State
+from ebem_dist.growth import notes, schedule
+from ebem_dist.growth.context import FitContext
+from ebem_dist.growth.criteria import Gaussianity, Length
 from ebem_dist.growth.options import FitOptions
-from ebem_dist.growth.problem import Problem
-from ebem_dist.growth.result import FitResult, Step, history
+from ebem_dist.growth.result import FitResult, Step, Stop
+from ebem_dist.growth.schedule import Sample, Stage
+from ebem_dist.growth.search import GrowthSearch, State
 from ebem_dist.growth.selection import useful_columns
 from ebem_dist.growth.starts import STARTS
 from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.data import Data, MemoryData
-from ebem_dist.mixture.em import em, em_in_few_passes
+from ebem_dist.mixture.em import Fit, em
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.mixture.summary import (
     Summary,
     collapse,
@@ -31,12 +33,9 @@ from ebem_dist.mixture.summary import (
     usable_weights,
 )
 
-MAX_PASSES = 6
-"""For one run of EM on all the data."""
 _SCARCE = 10
 """Under this many points per parameter, simpler covariances are tried too."""
-_FEW_FOR_FULL = 4
-"""Under this many points per entry of a covariance, a full fit is no guide to the others."""
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class RowSource(Protocol):
@@ -48,13 +47,14 @@ class RowSource(Protocol):
 
 
 class Rows:
-    """Rows in memory. Those with a missing value are left out."""
+    """Rows in memory, in which NaN is a missing value."""
 
     def __init__(self, rows: Array, weights: Array | None = None, threads: int = 1) -> None:
         self._rows, self._weights, self._threads = rows, usable_weights(rows, weights), threads
 
     def summary(self, seed: int, size: int | None = None) -> Summary:
-        rate = (size or sample_size(self._rows.shape[1])) / max(len(self._rows), 1)
+        count = len(self._rows) if self._weights is None else np.count_nonzero(self._weights)
+        rate = (size or sample_size(self._rows.shape[1])) / max(count, 1)
         return summarise(self._rows, self._weights, rate, [seed])
 
     def data(self, frame: Frame, total: float) -> Data:
@@ -63,242 +63,280 @@ class Rows:
 
 def fit(
     source: RowSource,
-    plan: FitOptions,
+    options: FitOptions,
     *,
     threads: int = 1,
     observe: Callable[[Step], None] | None = None,
     summary: Summary | None = None,
-    problem: Problem | None = None,
+    context: FitContext | None = None,
 ) -> FitResult:
-    """Fit a mixture. `observe` sees each accepted step.
+    """Fit a mixture. `observe` sees each step that is the best so far.
 
-    A `problem` made from more data lets several fits share their columns and resolution.
+    A `context` made from more data lets several fits share their columns and resolution.
     """
-    summary = summary or source.summary(plan.seed)
-    if not summary.size:
-        raise InputError("There is nothing to fit: every row is missing a value or has no weight.")
-    if plan.start is not None and plan.n_components == len(plan.start):
-        return _classical(source, summary, plan, [plan.start])
-    if plan.init != "ebem":
-        return _classical(source, summary, plan, [None] * plan.n_init)
-    return _Fitting(source, summary, plan, threads, observe).run(problem)
-
-
-def _classical(
-    source: RowSource, summary: Summary, plan: FitOptions, starts: list[Mixture | None]
-) -> FitResult:
-    """Plain EM on all the data from each start, given or drawn; the likeliest result."""
-    problem, rng = Problem.of(summary, plan), np.random.default_rng(plan.seed)
-    transform, family = problem.transform, problem.family
-    data = source.data(transform.frame, summary.total)
-
-    def draw() -> Mixture:
-        rows, weights = collapse(*thin(summary.rows, summary.weights, 1 << 14, rng))
-        count = min(plan.n_components or 1, len(rows))
-        return STARTS[plan.init](transform.frame.apply(rows), weights, count, family, rng)
-
-    begun = (transform.standardise(start) if start else draw() for start in starts)
-    fits = (em(data, start, family, plan.tol, plan.max_iter, leap=False) for start in begun)
-    found = max(fits, key=lambda one: one.log_likelihood)
-    mixture = transform.restore(found.mixture)
-    likelihood = found.log_likelihood - transform.log_volume
-    return FitResult(
-        Predictor(mixture, transform.frame.columns),
-        [Step("start", likelihood, np.full(len(mixture), np.nan), mixture)],
-        "the number of components was given",
-        plan.covariance_type.replace("auto", "full"),
-        likelihood,
-        _valleys(summary, problem, mixture, np.random.default_rng(plan.seed)),
-        found.iterations,
-        found.converged,
-        data.passes,
-    )
-
-
-def _valleys(
-    summary: Summary, problem: Problem, mixture: Mixture, rng: np.random.Generator
-) -> Array:
-    size = min(max(8192, 1000 * len(mixture)), 1 << 17)
-    rows, weights = thin(summary.rows, summary.weights, size, rng)
-    counts = weights * (min(problem.observations(weights), size) / weights.sum())
-    rows, blur = problem.transform.frame.apply(rows), np.sqrt(problem.family.blur)
-    if blur.any():
-        # Each observation gets its own noise, or the lattice itself would show as valleys.
-        if len(rows) < counts.sum() / 2:
-            rows = np.repeat(rows, np.rint(counts).astype(np.intp), axis=0)
-            counts = np.ones(len(rows))
-        rows = rows + blur * rng.standard_normal(rows.shape)
-    return confirmed_valleys(problem.transform.standardise(mixture), rows, counts)
+    raw = summary or source.summary(options.seed)
+    if not raw.size:
+        raise InputError("There is nothing to fit: every row is missing or has no weight.")
+    starts: list[Mixture | None] = [] if options.init == "ebem" else [None] * options.n_init
+    if options.start is not None and options.n_components == len(options.start):
+        starts = [options.start]
+    raw = raw if starts else schedule.distinct(raw)
+    growth = _Growth(source, raw, options, context or FitContext.of(raw, options), threads, observe)
+    return growth.classical(starts) if starts else growth.run()
 
 
 @dataclass
-class _Fitting:
+class _Growth:
     source: RowSource
-    summary: Summary
-    plan: FitOptions
+    raw: Summary
+    options: FitOptions
+    context: FitContext
     threads: int
     observe: Callable[[Step], None] | None
+    history: list[Step] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        summary = self.summary
-        self._whole = len(summary.rows) == summary.size
-        self._rng = np.random.default_rng(self.plan.seed)
-        d = summary.rows.shape[1]
-        self._first = (1 << 13) if self.plan.pixels else max(1 << 14, 10 * d * d)
-        if self._whole and summary.size <= 8 * self._first:
-            rows, weights = collapse(summary.rows, summary.weights)
-            if weights.mean() < 1:
-                weights = weights / weights.mean()
-            self.summary = Summary(len(rows), weights.sum(), summary.extremes, rows, weights)
+        self.rng = np.random.default_rng(self.options.seed)
+        self.summary = self.raw.prepared(self.context.preparation)
+        self.covariance_type: str = self.options.covariance_type.replace("auto", "full")
 
-    def run(self, problem: Problem | None) -> FitResult:
-        problem, gains = problem or Problem.of(self.summary, self.plan), np.empty(0)
-        samples = self._samples()
-        if self.plan.select_features:
-            problem, gains = self._select(problem, samples[0])
-        name, problem, state, reason = self._begin(problem, samples[0])
-        stages = [self._stage(problem, *sample, i == 1) for i, sample in enumerate(samples)]
-        passes = 0
-        if not self._whole:
-            stages.append(self._final_stage(problem, stages[-1]))
-        for stage in stages[1:]:
-            state, reason = self._grow(problem, stage, state)
-            passes = 0 if self._whole else stage.data.passes
-        if self._whole and not self.plan.pixels:
-            tol, plan = self.plan.tol * min(max(0.01, 20 / self.summary.size), 1), self.plan
-            polished = em(stages[-1].data, state.fit.mixture, problem.family, tol, plan.max_iter)
-            cost = problem.rule.cost(*polished[:2], problem.family, stages[-1].observations)
-            state = state._replace(fit=polished) if cost[0] <= state.cost[0] else state
-        steps = history(state, problem.transform)
-        mixture = steps[-1].mixture
-        assert mixture is not None
-        return FitResult(
-            Predictor(mixture, problem.transform.frame.columns),
-            steps,
-            reason,
-            name,
-            steps[-1].log_likelihood,
-            _valleys(self.summary, problem, mixture, self._rng)
-            if self.plan.grouped
-            else modelled_valleys(problem.transform.standardise(mixture)),
-            state.fit.iterations,
-            state.fit.converged,
-            passes,
-            gains,
+    def run(self) -> FitResult:
+        summary, gains = self.summary, np.empty(0)
+        samples = schedule.samples(summary, self.context.first_sample, self.rng)
+        if self.options.select_features:
+            gains = self._select_features(samples[0])
+        search = self._begin(samples[0])
+        for index, sample in enumerate(samples[1:]):
+            stage = schedule.on_sample(sample, self.context, self.options, False, self.threads)
+            search = self._search(self.context, stage, search.best.fit.mixture, "more data")
+            if index == 0 and self.options.tuning.completes:
+                search = self._complete(search)
+        if len(summary.rows) < summary.size:
+            data = self.source.data(self.context.raw_frame, summary.total)
+            share = len(summary.rows) / summary.size
+            stage = schedule.on_all(data, search.stage, share, self.context, self.options)
+            search = self._search(self.context, stage, search.best.fit.mixture, "more data")
+        elif not self.options.pixels:
+            self._polish(search)
+        best, rejected = search.best, search.runner_up
+        self.history[-1] = self._step(best, search.gaps, keep=True)
+        result = self._result(best.fit, self._stop(search))
+        return replace(
+            result,
+            passes=0 if search.stage.is_sample else search.stage.data.passes,
+            feature_gains=gains,
+            rejected=rejected and self._step(rejected, np.full(rejected.count, np.nan), keep=False),
         )
 
-    def _samples(self) -> list[tuple[Array, Array]]:
-        """Ever larger samples. A thinned one is weighed so that a draw counts about once."""
-        rows, weights = self.summary.rows, self.summary.weights
-        samples = [(rows, weights if self._whole else weights / weights.min())]
-        for size in (8 * self._first, self._first):
-            if len(rows) > 2 * size and (size == self._first or self._is_cheap(size)):
-                rows, weights = thin(rows, weights, size, self._rng)
-                counts = np.rint(weights * (size / weights.sum()))
-                samples.insert(0, collapse(rows, counts) if size == self._first else (rows, counts))
-        return samples
+    def classical(self, starts: list[Mixture | None]) -> FitResult:
+        """Plain EM on all the data from each start, given or drawn; the likeliest result."""
+        options, coordinates, family = self.options, self.context.coordinates, self.context.family
+        data = self.source.data(self.context.raw_frame, self.summary.total)
 
-    def _is_cheap(self, size: int) -> bool:
-        """Whether EM on so many rows is quick enough for moves that promise nothing."""
-        return size <= 2 * self._first or size * self.summary.rows.shape[1] <= 1 << 19
+        def draw() -> Mixture:
+            rows, weights = collapse(*self._some_rows(1 << 14))
+            count = min(options.n_components or 1, len(rows))
+            return STARTS[options.init](rows, weights, count, family, self.rng)
 
-    def _stage(
-        self, problem: Problem, rows: Array, weights: Array, completes: bool = False
-    ) -> Stage:
-        plan = self.plan
-        data = MemoryData(rows, weights, problem.transform.frame, self.threads)
-        explores = self._is_cheap(len(rows))
-        # The more rows, the fainter the gains that decide a move.
-        share = 10 if plan.pixels else 0.2 if len(rows) > self._first else max(1, 1000 / data.total)
-        tol = plan.tol * share
-        converge = partial(em, data, family=problem.family, tol=tol, max_iter=plan.max_iter)
-        return Stage(data, converge, max(problem.observations(weights), 2), explores, completes)
-
-    def _final_stage(self, problem: Problem, sample: Stage) -> Stage:
-        data = self.source.data(problem.transform.frame, self.summary.total)
-        tol = self.plan.tol * (10 if self.plan.pixels else 0.1)
-        passes = min(MAX_PASSES, self.plan.max_iter)
-        converge = partial(
-            em_in_few_passes, data, sample.data, family=problem.family, tol=tol, max_passes=passes
+        begun = (coordinates.standardise(start) if start else draw() for start in starts)
+        fits = (
+            em(data, one, family, options.tol, options.max_iter, squarem=False) for one in begun
         )
-        share = len(self.summary.rows) / self.summary.size
-        searched = sample.observations * (sample.observations > 1 << 15)
-        return Stage(data, converge, sample.observations / share, False, searched=searched)
+        found = max(fits, key=lambda one: one.log_likelihood)
+        likelihood = found.log_likelihood - coordinates.log_volume
+        gaps = np.full(len(found.mixture), np.nan)
+        self.history = [Step("start", likelihood, gaps, coordinates.restore(found.mixture))]
+        return replace(self._result(found, Stop.GIVEN), passes=data.passes)
 
-    def _begin(
-        self, problem: Problem, sample: tuple[Array, Array]
-    ) -> tuple[str, Problem, State, str]:
-        """Growth on the first sample, under each covariance type that is in question."""
-        stage = self._stage(problem, *sample)
-        name = self.plan.covariance_type.replace("auto", "full")
-        results = [(name, problem, *self._grow(problem, stage, None))]
-        full = results[0][2]
-        count, d = full.fit.mixture.means.shape
-        free = self.plan.covariance_type == "auto" and self.plan.n_components is None
-        observations = stage.observations * self.summary.size / len(sample[0])
-        scarce = observations < _SCARCE * problem.family.parameters(count + 1)
-        if free and scarce and d > 2 and problem.rule.reconsiders:
-            # More components can win back about what the full ones leave unexplained.
-            reach = full.cost[1] + max(3 * float(full.fit.mixture.weights @ full.gaps), 0.1)
+    def _some_rows(self, size: int) -> Sample:
+        """In the coordinates, for a start. A missing value is put at its column's centre."""
+        rows, weights = thin(self.summary.rows, self.summary.weights, size, self.rng)
+        return np.nan_to_num(self.context.coordinates.frame.apply(rows)), weights
+
+    def _begin(self, sample: Sample) -> GrowthSearch:
+        """The search on the first sample, under the covariance type that does best there."""
+        options, context = self.options, self.context
+
+        def under(context: FitContext) -> tuple[GrowthSearch, list[Step]]:
+            self.history = []
+            if options.start is not None:
+                start = context.coordinates.standardise(options.start)
+            else:
+                rows, weights = self._some_rows(4096)
+                start = context.family.gaussians(rows, weights[None])
+            if options.noise and not start.noise:
+                start = start.with_noise(0.05, context.noise_log_density)
+            stage = schedule.on_sample(sample, context, options, True, self.threads)
+            return self._search(context, stage, start, "start"), self.history
+
+        results = {self.covariance_type: under(context)}
+        full = results[self.covariance_type][0]
+        n, d = (
+            full.stage.observations * self.summary.size / len(sample[0]),
+            len(context.family.blur),
+        )
+        free = options.covariance_type == "auto" and isinstance(context.criterion, Length)
+        scarce = d > 2 and n < _SCARCE * context.family.parameters(full.best.count + 1)
+        if free and scarce and options.tuning.simpler_covariances:
             # With hardly more points than columns, any cloud looks split along some direction.
-            for name in ("diag", "tied") if stage.observations > 8 * d else ("diag",):
-                other = problem.with_covariance(name)
-                own = self._stage(other, *sample)
-                found = em(own.data, full.fit.mixture, other.family, 1e-2, 8)
-                cost = other.rule.cost(*found[:2], other.family, own.observations)
-                if full.cost[0] or cost[1] < reach or stage.observations < _FEW_FOR_FULL * d * d:
-                    results.append((name, other, *self._grow(other, own, None)))
-        return min(results, key=lambda result: result[2].cost)
+            for name in ("diag", "tied") if full.stage.observations > 8 * d else ("diag",):
+                results[name] = under(context.with_covariance(name))
+        self.covariance_type = min(results, key=lambda name: results[name][0].best.cost)
+        search, self.history = results[self.covariance_type]
+        self.context = context.with_covariance(self.covariance_type)
+        return search
 
-    def _grow(self, problem: Problem, stage: Stage, parent: State | None) -> tuple[State, str]:
-        plan, transform = self.plan, problem.transform
-        allowed = plan.n_components is None and problem.rule.reconsiders
-        noise = (
-            problem.noise_log_density if plan.noise or (plan.noise is None and allowed) else None
+    def _search(self, context: FitContext, stage: Stage, start: Mixture, name: str) -> GrowthSearch:
+        options, criterion = self.options, context.criterion
+        allowed = options.noise or (options.noise is None and isinstance(criterion, Length))
+        noise = context.noise_log_density if allowed else None
+        search = GrowthSearch(
+            stage, context.family, criterion, options, noise, self.rng, self._record, self.threads
         )
-        if parent is not None:
-            start = parent.fit.mixture
-        elif plan.start is not None:
-            start = transform.standardise(plan.start)
-        else:
-            rows, weights = thin(self.summary.rows, self.summary.weights, 4096, self._rng)
-            start = problem.family.gaussians(transform.frame.apply(rows), weights[None])
-        if plan.noise and not start.noise:
-            start = start.with_noise(0.05, problem.noise_log_density)
+        search.run(start, name)
+        return search
 
-        def observe(state: State) -> None:
-            if self.observe is not None:
-                self.observe(Step.of(state, transform))
+    def _complete(self, search: GrowthSearch) -> GrowthSearch:
+        """Admit a few faint components if nothing is left to gain after them.
 
-        cap = min(plan.n_components or plan.max_components, self.summary.size)
-        arguments = (problem.family, problem.rule, plan, cap, noise, self._rng, observe)
-        state, reason = Growth(stage, *arguments, self.threads).run(start, parent)
-        count = len(state.fit.mixture)
-        if count == self.summary.size != plan.n_components:
-            reason = "each distinct point has its own component"
-        elif count == plan.n_components:
-            reason = problem.rule.reason
-        return state, reason
+        That tells Gaussians that overlap from a shape that no number of them fits.
+        """
+        criterion, best = self.context.criterion, search.best
+        if not isinstance(criterion, Length) or best.fit.mixture.noise or search.capped:
+            return search
+        most = min(best.count * 7 // 6 + 3, criterion.most)
+        lenient = replace(self.context, criterion=replace(criterion, most=most, most_rows=math.inf))
+        stage = replace(search.stage, drawn=1 << 14, thorough=False)
+        options, steps = self.options, len(self.history)
+        self.options = replace(options, tuning=replace(options.tuning, screens=False))
+        exact = self._search(lenient, stage, best.fit.mixture, "more data")
+        self.options = options
+        if best.count < exact.best.count < most:
+            self.context = replace(lenient, criterion=replace(criterion, fewest=exact.best.count))
+            return exact
+        del self.history[steps:]
+        return search
 
-    def _select(self, problem: Problem, sample: tuple[Array, Array]) -> tuple[Problem, Array]:
+    def _polish(self, search: GrowthSearch) -> None:
+        """EM to the tolerance that was asked for, which the search did not need."""
+        options, stage, best = self.options, search.stage, search.best
+        tol = options.tol * min(max(0.01, 20 / self.summary.size), 1)
+        found = em(stage.data, best.fit.mixture, search.family, tol, options.max_iter)
+        cost = search.criterion.cost(*found[:2], search.family, stage.observations)
+        if cost.flaws <= best.cost.flaws:
+            search.best = State(best.move, found, cost)
+
+    def _record(self, state: State, gaps: Array) -> None:
+        count, d = state.count, self.summary.rows.shape[1]
+        self.history.append(self._step(state, gaps, count <= 32 and count * d * d < 1 << 16))
+        if self.observe is not None:
+            self.observe(self.history[-1])
+
+    def _step(self, state: State, gaps: Array, keep: bool) -> Step:
+        coordinates, fit = self.context.coordinates, state.fit
+        chooses = isinstance(self.context.criterion, Length)
+        step = Step(
+            state.move,
+            fit.log_likelihood - coordinates.log_volume,
+            gaps,
+            None,
+            float(fit.mixture.weights @ gaps),
+            state.cost.length + coordinates.log_volume if chooses else np.nan,
+        )
+        if not keep:
+            return step
+        mixture = coordinates.restore(fit.mixture)
+        # Low to high, and so dark to light. Unequal weights keep pure colours from tying.
+        d = mixture.dimension
+        order = np.argsort(
+            mixture.means @ (_LUMA if d == 3 else 0.9 ** np.arange(d)), kind="stable"
+        )
+        return step._replace(gaps=gaps[order], mixture=mixture.replace(order))
+
+    def _stop(self, search: GrowthSearch) -> Stop:
+        criterion, count, options = self.context.criterion, search.best.count, self.options
+        if count == options.n_components:
+            return Stop.GIVEN
+        if (
+            count < (options.n_components or options.min_components)
+            or 1 < count == self.summary.size
+        ):
+            return Stop.INDIVISIBLE
+        if search.capped:
+            return Stop.CAP
+        if count == options.min_components > 1:
+            return Stop.MINIMUM
+        return Stop.GAUSSIAN if isinstance(criterion, Gaussianity) and search.met else Stop.NO_GAIN
+
+    def _result(self, found: Fit, stop: Stop) -> FitResult:
+        """From the last step of the history."""
+        last, count = self.history[-1], len(found.mixture)
+        assert last.mixture is not None
+        predictor, doubt = (
+            self.context.predictor(last.mixture),
+            notes.doubt(stop, count, self.options),
+        )
+        remarks = notes.remarks(self.context, self.options)
+        return FitResult(
+            predictor,
+            self.history,
+            notes.reason(stop, count),
+            self.covariance_type,
+            last.log_likelihood,
+            self._valleys(last.mixture),
+            found.iterations,
+            found.converged,
+            resolution=np.array(self.context.resolution),
+            stop=stop,
+            notes=(doubt, *remarks) if doubt else tuple(remarks),
+            doubtful=doubt is not None,
+        )
+
+    def _valleys(self, mixture: Mixture) -> Array:
+        context, summary = self.context, self.summary
+        standard, frame = context.coordinates.standardise(mixture), context.coordinates.frame
+        if not self.options.grouped:
+            return modelled_valleys(standard)
+        size = min(max(8192, 1000 * len(mixture)), 1 << 17)
+        rows, weights = thin(summary.rows, summary.weights, size, self.rng)
+        counts = weights * (min(context.observations(weights), size) / weights.sum())
+        prepared = replace(context.predictor(mixture), preparation=frame.preparation)
+        rows = np.nan_to_num((prepared.coordinates(rows) - frame.centre) / frame.scale)
+        blur = np.sqrt(context.family.blur)
+        if blur.any():
+            # Each observation gets its own noise, or the lattice itself would show as valleys.
+            if len(rows) < counts.sum() / 2:
+                rows = np.repeat(rows, np.rint(counts).astype(np.intp), axis=0)
+                counts = np.ones(len(rows))
+            rows = rows + blur * self.rng.standard_normal(rows.shape)
+        return confirmed_valleys(standard, np.ascontiguousarray(rows.clip(-1e12, 1e12)), counts)
+
+    def _select_features(self, sample: Sample) -> Array:
         """Fit, drop the columns that add nothing, and fit again until none is dropped."""
-        quiet = replace(self, observe=None)
         gains = np.zeros(self.summary.rows.shape[1])
         shapes = np.array([self._shape_gain(column, sample[1]) for column in sample[0].T])
         while True:
-            _, shaped, state, _ = quiet._begin(problem, sample)
-            frame, stage = problem.transform.frame, self._stage(shaped, *sample)
-            rows, mixture = frame.apply(sample[0]), state.fit.mixture
+            search, frame = (
+                replace(self, observe=None)._begin(sample),
+                self.context.coordinates.frame,
+            )
             kept, gains[frame.columns] = useful_columns(
-                rows, sample[1], mixture, shaped.family, stage.observations, shapes[frame.columns]
+                frame.apply(sample[0]),
+                sample[1],
+                search.best.fit.mixture,
+                search.family,
+                search.stage.observations,
+                shapes[frame.columns],
             )
             if len(kept) == len(frame.columns):
-                return problem, gains
-            problem = Problem.of(self.summary, self.plan, frame.columns[kept])
+                return gains
+            self.context = FitContext.of(self.raw, self.options, frame.columns[kept])
 
     def _shape_gain(self, column: Array, weights: Array) -> float:
         """What a mixture gains over one Gaussian on this column, if it finds one cluster."""
-        plan = FitOptions(max_components=8, noise=False, seed=self.plan.seed)
-        alone = fit(Rows(column[:, None], weights), plan)
+        if np.isnan(column).all():
+            return 0.0
+        options = FitOptions(max_components=8, noise=False, seed=self.options.seed)
+        alone = fit(Rows(column[:, None], weights), options)
         gain = alone.log_likelihood - alone.history[0].log_likelihood
         return gain if group(alone.predictor, alone.valleys).model.classes == 1 else 0.0

@@ -1,8 +1,10 @@
 """Everything that decides how a mixture is fitted."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ebem_dist.arrays import Array
+from ebem_dist.growth.tuning import Tuning
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.settings.fitting import Search
 
@@ -12,6 +14,10 @@ class FitOptions(Search):
     """`EBEM` documents each field. The defaults suit point sets."""
 
     n_components: int | None = None
+    min_components: int = 1
+    """Where the number is chosen, grow at least so many, as for a given number of classes."""
+    transform: str | Sequence[str] = "none"
+    """For all columns, or one for each."""
     resolution: float | Array | None = None
     reg_covar: float | None = None
     tol: float = 1e-4
@@ -27,3 +33,9 @@ class FitOptions(Search):
     """Whether components may be grouped later, so that their valleys are worth confirming."""
     pixels: bool = False
     """The rows are an image's: see them at its resolution, and number them dark to light."""
+    tuning: Tuning = field(default_factory=Tuning)
+
+    @property
+    def projects(self) -> bool:
+        """Whether wide data may be fitted in a projection."""
+        return self.covariance_type == "auto" and not self.select_features

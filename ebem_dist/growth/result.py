@@ -1,42 +1,42 @@
-"""What a fit leaves: the model in the data's units, and the path to it."""
+"""What a fit leaves: the model in the data's units, the path to it, and why it ended there."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.growth.loop import State
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
-from ebem_dist.mixture.profile import Transform
 
-_KEPT = 32
-_LUMA = np.array([0.299, 0.587, 0.114])
+
+class Stop(StrEnum):
+    """Why growth ended."""
+
+    NO_GAIN = "no gain"
+    GAUSSIAN = "gaussian"
+    GIVEN = "given"
+    MINIMUM = "minimum"
+    CAP = "cap"
+    INDIVISIBLE = "indivisible"
+    TRAINED = "trained"
+    UNRECORDED = "unrecorded"
+    """For a model from store format 1, which has only the sentence."""
 
 
 class Step(NamedTuple):
+    """A mixture that was the best so far."""
+
     move: str
     log_likelihood: float
     """Per point, on the data that the step saw, at the resolution of the fit."""
     gaps: Array
     mixture: Mixture | None
-    """Left out for steps with many components, which would fill the memory."""
+    """Left out for steps with many components or columns, which would fill the memory."""
     gaussianity: float = np.nan
-
-    @classmethod
-    def of(cls, state: State, transform: Transform) -> "Step":
-        mixture = transform.restore(state.fit.mixture)
-        order = _canonical(mixture)
-        likelihood = state.fit.log_likelihood - transform.log_volume
-        gaussianity = float(mixture.weights @ state.gaps)
-        return cls(state.move, likelihood, state.gaps[order], mixture.replace(order), gaussianity)
-
-
-def _canonical(mixture: Mixture) -> Array:
-    """Low to high, and so dark to light. Unequal weights keep pure colours from tying."""
-    d = mixture.dimension
-    return np.argsort(mixture.means @ (_LUMA if d == 3 else 0.9 ** np.arange(d)), kind="stable")
+    cost: float = np.nan
+    """The description length in nats per point, where that chooses the number of components."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +44,10 @@ class FitResult:
     predictor: Predictor
     history: list[Step]
     reason: str
+    """`stop` in plain words, as a clause."""
     covariance_type: str
     log_likelihood: float
-    valleys: Array
+    valleys: Array = field(default_factory=lambda: np.empty((0, 0)))
     """(K, K) depths of the valleys between components, from which they are grouped."""
     iterations: int = 0
     converged: bool = True
@@ -54,12 +55,12 @@ class FitResult:
     """Over all the data, where the fit began on a sample."""
     feature_gains: Array = field(default_factory=lambda: np.empty(0))
     """Nats per point that each column adds to the clustering, where features were selected."""
-
-
-def history(state: State | None, transform: Transform) -> list[Step]:
-    steps: list[Step] = []
-    while state is not None:
-        step = Step.of(state, transform)
-        steps.append(step._replace(mixture=None) if steps and len(step.gaps) > _KEPT else step)
-        state = state.parent
-    return steps[::-1]
+    resolution: Array | None = None
+    """For each column of the mixture, the σ of the noise through which it was seen."""
+    stop: Stop = Stop.UNRECORDED
+    notes: tuple[str, ...] = ()
+    """Sentences for the user on what the fit decided by itself, and on what to try."""
+    doubtful: bool = False
+    """Whether the result is plainly of little use. The first note then says why."""
+    rejected: Step | None = None
+    """A mixture with more components that did not pay, without its parameters or gaps."""

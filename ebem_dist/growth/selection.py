@@ -13,6 +13,7 @@ from ebem_dist.mixture.data import MemoryData
 from ebem_dist.mixture.em import em
 from ebem_dist.mixture.family import COVARIANCES, Family
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.predictor import Predictor
 
 
 def useful_columns(
@@ -25,11 +26,13 @@ def useful_columns(
 ) -> tuple[Array, Array]:
     """The columns to keep, and each column's net gain in nats per point.
 
-    A column's resource_limits is what a mixture gains on it alone without finding a valley: shape,
+    A column's allowance is what a mixture gains on it alone without finding a valley: shape,
     not clusters. Columns go a few at a time, since two may each look useless beside the other.
     """
-    whole = Family(COVARIANCES["full"], family.blur, family.floor).gaussians(rows, weights[None])
     mixture = mixture.with_noise(0.0, 0.0)
+    rows = Predictor.of(mixture).coordinates(rows)  # with missing values filled in
+    rows, weights = rows[~np.isnan(rows[:, 0])], weights[~np.isnan(rows[:, 0])]
+    whole = Family(COVARIANCES["full"], family.blur, family.floor).gaussians(rows, weights[None])
 
     def saving(columns: Array) -> float:
         """What the mixture saves over one Gaussian in these columns."""

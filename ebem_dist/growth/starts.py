@@ -31,7 +31,7 @@ def compact(
         np.full(count, 1 / count), rows[seeds], np.tile(np.diag(variance), (count, 1, 1))
     )
     round_ones = Family(Covariance(True, True, True), family.blur, family.floor)
-    return em(MemoryData(rows, weights), start, round_ones, 1e-3, 6, leap=False).mixture
+    return em(MemoryData(rows, weights), start, round_ones, 1e-3, 6, squarem=False).mixture
 
 
 def at_random(

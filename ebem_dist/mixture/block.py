@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,10 @@ from ebem_dist.arrays import Array
 from ebem_dist.mixture import kernels
 from ebem_dist.mixture.family import Family, Statistics
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.kernels import FARTHEST
+from ebem_dist.mixture.missing import PartialRows, draw_missing, marginals
+from ebem_dist.mixture.preparation import Preparation
+from ebem_dist.mixture.projection import Projection
 from ebem_dist.simd import LANES
 
 WORST = 1024
@@ -21,24 +25,43 @@ _FLOAT32 = np.dtype(np.float32)
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Standard coordinates: `(rows[:, columns] - centre) / scale`."""
+    """From rows to standard coordinates, in which values are near 1.
+
+    The steps are the preparation, the choice of columns, any projection, and `(x - centre) / scale`.
+    """
 
     columns: Array
     centre: Array
     scale: Array
+    projection: Projection | None = None
+    preparation: Preparation = field(default_factory=Preparation)
 
     @classmethod
     def identity(cls, d: int) -> "Frame":
         return cls(np.arange(d), np.zeros(d), np.ones(d))
 
+    def unscaled(self, rows: Array) -> tuple[Array, Array]:
+        """An array, and the columns of it that are to be centred and scaled."""
+        rows = self.preparation.apply(rows)
+        if self.projection is None:
+            return rows, self.columns
+        return self.projection.apply(rows[:, self.columns])[0], np.arange(len(self.scale))
+
     def apply(self, rows: Array) -> Array:
-        result: Array = np.ascontiguousarray((rows[:, self.columns] - self.centre) / self.scale)
-        return result
+        """The coordinates in float64, with NaN for each value that is not finite."""
+        rows, columns = self.unscaled(rows)
+        values = rows[:, columns]
+        with np.errstate(over="ignore"):
+            standard = ((values - self.centre) / self.scale).clip(-FARTHEST, FARTHEST)
+        standard[np.isinf(values)] = np.nan
+        return np.ascontiguousarray(standard)
 
 
 class Block(NamedTuple):
     tiles: Array
     weights: Array
+    partial: PartialRows | None = None
+    """The rows that lack some values. In the tiles they have no weight."""
 
     def rows(self, points: Array) -> Array:
         return self.tiles[points // LANES, :, points % LANES].astype(np.float64)
@@ -53,14 +76,23 @@ def readable(rows: Array) -> Array:
 
 
 def pack(rows: Array, weights: Array | None, frame: Frame, dtype: Any) -> Block:
-    count, d, item = -(-len(rows) // LANES), len(frame.columns), np.dtype(dtype).itemsize
+    rows, columns = frame.unscaled(rows)
+    count, d, item = -(-len(rows) // LANES), len(columns), np.dtype(dtype).itemsize
     size = count * d * LANES
     space = np.empty(size + count * LANES + 16, dtype)
     space = space[-space.__array_interface__["data"][0] % 64 // item :]
-    block = Block(space[:size].reshape(count, d, LANES), space[size : size + count * LANES])
-    block.weights[: len(rows)] = 1 if weights is None else weights
-    kernels.pack(readable(rows), frame.columns, np.array([frame.centre, 1 / frame.scale]), *block)
-    return block
+    tiles, masses = space[:size].reshape(count, d, LANES), space[size : size + count * LANES]
+    masses[: len(rows)] = 1 if weights is None else weights
+    scaling = np.array([frame.centre, 1 / frame.scale])
+    if not kernels.pack(readable(rows), columns, scaling, tiles, masses):
+        return Block(tiles, masses)
+    weights = np.ones(len(rows)) if weights is None else weights.astype(np.float64)
+    places = np.flatnonzero((masses[: len(rows)] == 0) & (weights > 0))
+    places = places[np.isfinite(rows[places][:, columns]).any(axis=1)]
+    if not len(places):
+        return Block(tiles, masses)
+    values = Frame(columns, frame.centre, frame.scale).apply(rows[places])
+    return Block(tiles, masses, PartialRows.of(values, weights[places], places))
 
 
 class Query(NamedTuple):
@@ -108,6 +140,8 @@ def expect(block: Block, _index: int, query: Query) -> Statistics:
     statistics = query.blank()
     masses, nearest = _UNWANTED[block.tiles.dtype]
     kernels.sweep(block.tiles, block.weights, *query, statistics, masses, nearest)
+    if block.partial is not None:
+        marginals(block.partial, query.means, query.whiteners, query.offsets, statistics)
     return statistics
 
 
@@ -131,6 +165,10 @@ class Inspection(NamedTuple):
 
 def inspect(block: Block, index: int, query: Query, rates: Array, seed: int) -> Inspection:
     """The E-step, a sample for each component, and the worst-explained points."""
+    if block.partial is not None:
+        whole = _completed(block, block.partial, query, np.random.default_rng([seed, index]))
+        found = inspect(whole, index, query, rates, seed)
+        return found._replace(statistics=expect(block, index, query))
     statistics, nearest = query.blank(), np.empty_like(block.weights)
     step = max(16, 4096 // len(rates))  # tiles whose masses stay in the cache
     masses = np.empty((min(step, len(block.tiles)), len(rates), LANES), block.tiles.dtype)
@@ -152,6 +190,15 @@ def inspect(block: Block, index: int, query: Query, rates: Array, seed: int) -> 
     worst = _lowest(nearest)
     table = np.column_stack([block.rows(worst), block.weights[worst], nearest[worst]])
     return Inspection(statistics, block.rows(points), owners, table[table[:, -2] > 0])
+
+
+def _completed(block: Block, partial: PartialRows, query: Query, rng: np.random.Generator) -> Block:
+    """A copy of the block in which the missing values are drawn from the mixture."""
+    joint, _ = marginals(partial, query.means, query.whiteners, query.offsets)
+    tiles, weights, places = block.tiles.copy(), block.weights.copy(), partial.places
+    drawn = draw_missing(partial, joint, query.means, query.whiteners, rng)
+    tiles[places // LANES, :, places % LANES], weights[places] = drawn, partial.weights
+    return Block(tiles, weights)
 
 
 def merge_inspections(parts: Sequence[Inspection]) -> Inspection:

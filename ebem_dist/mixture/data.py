@@ -65,7 +65,7 @@ class MemoryData(Data):
         frame: Frame | None = None,
         threads: int = 1,
     ) -> None:
-        """Rows must be finite, or have weight zero."""
+        """A value that is not finite is missing."""
         super().__init__(len(rows) if weights is None else float(weights.sum()))
         self.rows, self.weights, self.threads = rows, weights, threads
         self.frame = frame or Frame.identity(rows.shape[1])

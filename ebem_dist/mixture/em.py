@@ -1,4 +1,4 @@
-"""The EM loop, and its use on data for which a pass is dear."""
+"""The EM loop, and its use on data for which a pass is expensive."""
 
 import math
 from typing import NamedTuple, Protocol
@@ -31,11 +31,11 @@ def em(
     family: Family,
     tol: float,
     max_iter: int,
-    leap: bool = True,
+    squarem: bool = True,
 ) -> Fit:
     """Iterate until the log-likelihood changes by less than `tol`.
 
-    With `leap`, every third step is extrapolated, and undone if the likelihood falls.
+    With `squarem`, every third step is extrapolated, and undone if the likelihood falls.
     """
     previous, trail = -math.inf, []
     retreat: Mixture | None = None
@@ -50,7 +50,7 @@ def em(
         if retreat is None and abs(likelihood - previous) < tol:
             return Fit(mixture, likelihood, iteration, True)
         previous, retreat = likelihood, None
-        if leap and len(trail) == 3 and iteration < max_iter:
+        if squarem and len(trail) == 3 and iteration < max_iter:
             retreat, mixture = mixture, _extrapolate(trail[1], trail[2], mixture)
             trail.clear()
     return Fit(mixture, previous, max_iter)

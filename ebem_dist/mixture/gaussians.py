@@ -73,18 +73,30 @@ class Mixture:
         parts[0] = parts[0] * ((1 - self.noise) / parts[0].sum())
         return Mixture(parts[0], parts[1], parts[2], self.noise, self.noise_log_density)
 
+    def part(self, components: list[int]) -> "Mixture":
+        """These components with the weights that they have, and no noise."""
+        return Mixture(
+            self.weights[components], self.means[components], self.covariances[components]
+        )
+
     def without(self, *components: int) -> Array:
         """The indices of all other components."""
-        return np.array([k for k in range(len(self)) if k not in components], dtype=np.intp)
+        kept = np.ones(len(self), np.bool_)
+        kept[list(components)] = False
+        return np.flatnonzero(kept)
 
     def with_noise(self, weight: float, log_density: float) -> "Mixture":
         weights = self.weights * ((1 - weight) / self.weights.sum())
         return Mixture(weights, self.means, self.covariances, weight, log_density)
 
-    def marginal(self, columns: Array) -> "Mixture":
-        means = np.ascontiguousarray(self.means[:, columns])
-        covariances = np.ascontiguousarray(self.covariances[:, columns][:, :, columns])
+    def with_gaussians(self, means: Array, covariances: Array) -> "Mixture":
+        """The same weights and noise, as for the same mixture in other coordinates."""
+        means, covariances = np.ascontiguousarray(means), np.ascontiguousarray(covariances)
         return Mixture(self.weights, means, covariances, self.noise, self.noise_log_density)
+
+    def marginal(self, columns: Array) -> "Mixture":
+        covariances = self.covariances[:, columns][:, :, columns]
+        return self.with_gaussians(self.means[:, columns], covariances)
 
     def pooled(self, components: Array) -> "Mixture":
         """One component with the weight, mean and covariance of these together."""

@@ -29,16 +29,18 @@ from ebem_dist.simd import (
 
 _RUN = 16
 """Tiles whose moments are summed in their own precision before they move to float64."""
-_FARTHEST = 1e12
+FARTHEST = 1e12
 """Standardised values are clipped here, so that their squares fit a float32."""
 
 
 @kernel
-def pack(rows: Array, columns: Array, frame: Array, tiles: Array, weights: Array) -> None:
+def pack(rows: Array, columns: Array, frame: Array, tiles: Array, weights: Array) -> int:
     """Write `(rows[:, columns] - frame[0]) * frame[1]` into tiles.
 
-    Padding and rows with a value that is not finite become zeros of weight zero.
+    Padding and rows with a value that is not finite become zeros of weight zero. Returns the
+    number of such rows.
     """
+    left_out = 0
     for t in range(len(tiles)):
         first = t * LANES
         count = min(LANES, len(rows) - first)
@@ -46,16 +48,18 @@ def pack(rows: Array, columns: Array, frame: Array, tiles: Array, weights: Array
             column, centre, factor = columns[j], frame[0, j], frame[1, j]
             for lane in range(count):
                 value = (rows[np.uint64(first + lane), np.uint64(column)] - centre) * factor
-                tiles[t, j, lane] = min(max(value, -_FARTHEST), _FARTHEST)
+                tiles[t, j, lane] = min(max(value, -FARTHEST), FARTHEST)
         for lane in range(LANES):
             usable = lane < count
             if usable:
-                for j in range(rows.shape[1]):
-                    usable &= abs(rows[np.uint64(first + lane), j]) < np.inf
+                for column in columns:
+                    usable &= abs(rows[np.uint64(first + lane), np.uint64(column)]) < np.inf
+                left_out += not usable
             if not usable:
                 weights[first + lane] = 0
                 for j in range(len(columns)):
                     tiles[t, j, lane] = 0
+    return left_out
 
 
 @inner

@@ -8,17 +8,39 @@ import numpy as np
 from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
 from ebem_dist.mixture.block import readable
+from ebem_dist.mixture.preparation import Preparation
 
 
 class Summary(NamedTuple):
     size: int
-    """Rows that are finite and have weight."""
+    """Rows that have a value and a weight."""
     total: float
     extremes: Array
     """Rows that hold each column's least and greatest value."""
     rows: Array
     weights: Array
     """The weight for which each sampled row stands."""
+
+    @property
+    def low(self) -> Array:
+        """Each column's least value; 0 for a column that has none."""
+        return np.asarray(np.nan_to_num(np.fmin.reduce(self.extremes)), np.float64)
+
+    @property
+    def high(self) -> Array:
+        return np.asarray(np.nan_to_num(np.fmax.reduce(self.extremes)), np.float64)
+
+    def prepared(self, preparation: Preparation) -> "Summary":
+        """The summary of the prepared rows. The sample says how many are fill values alone."""
+        if not preparation.changes_values:
+            return self
+        rows = preparation.apply(self.rows)
+        kept = ~np.isnan(rows).all(axis=1)
+        # A fill value hides the true extreme, for which the sample's then stands.
+        extremes = _extremes(np.concatenate([preparation.apply(self.extremes), rows]))
+        size = round(self.size * kept.mean())
+        total = self.total - float(self.weights[~kept].sum())
+        return Summary(size, total, extremes, rows[kept], self.weights[kept])
 
 
 def sample_size(d: int) -> int:
@@ -27,12 +49,12 @@ def sample_size(d: int) -> int:
 
 
 def usable_weights(rows: Array, weights: Array | None) -> Array | None:
-    """The weights, with zero for each row that has a missing value."""
+    """The weights, with zero for each row that has no value at all."""
     if weights is not None and not np.isfinite(weights).all():
         weights = np.where(np.isfinite(weights), weights, 0.0)
     if rows.dtype.kind != "f" or np.isfinite(rows).all():
         return weights
-    return np.where(np.isfinite(rows).all(axis=1), 1.0 if weights is None else weights, 0.0)
+    return np.where(np.isfinite(rows).any(axis=1), 1.0 if weights is None else weights, 0.0)
 
 
 def summarise(rows: Array, weights: Array | None, rate: float, seed: Sequence[int]) -> Summary:
@@ -40,6 +62,8 @@ def summarise(rows: Array, weights: Array | None, rate: float, seed: Sequence[in
     weights = usable_weights(rows, weights)
     if weights is not None and not weights.all():
         rows, weights = rows[weights > 0], weights[weights > 0]
+    if rows.dtype.kind == "f" and np.isinf(rows).any():
+        rows = np.where(np.isinf(rows), np.nan, rows)
     total = len(rows) if weights is None else float(weights.sum())
     kept, masses = thin(rows, weights, int(np.ceil(rate * len(rows))), np.random.default_rng(seed))
     return Summary(len(rows), total, _extremes(rows), kept, masses)
@@ -89,9 +113,9 @@ def _find_extremes(rows: Array, found: Array) -> None:
             low, high = rows[found[0, j], j], rows[found[1, j], j]
             for i in range(start, min(start + 512, len(rows))):
                 value = rows[np.uint64(i), j]
-                if value < low:
+                if value < low or low != low:  # Anything takes the place of NaN.
                     low, found[0, j] = value, i
-                if value > high:
+                if value > high or high != high:
                     high, found[1, j] = value, i
 
 
@@ -101,7 +125,8 @@ def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
     The order is a shuffle of the sorted rows, so no change of units affects it either.
     """
     order = np.argsort(rows[:, 0])
-    if (np.diff(rows[order, 0]) == 0).any():
+    first = rows[order, 0]
+    if not (first[1:] > first[:-1]).all():
         order = np.lexsort(rows.T[::-1])
     rows = rows[order]
     starts = np.flatnonzero(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)])

@@ -16,7 +16,7 @@ class Search:
         256, "The most components to try.", "N", ge=1, le=1024, by_kind={IMAGES: 16}
     )
     covariance_type: Literal["auto", "full", "tied", "diag", "spherical"] = setting(
-        "auto", "The covariances' form; auto is full unless points are too few for it."
+        "auto", "The covariances' form; auto is full, in a projection if the features are many."
     )
     stop: Literal["mdl", "mmdl", "mml", "gap", "ratio"] = setting(
         "mdl", "The rule that ends growth.", by_kind={IMAGES: "gap"}
@@ -55,6 +55,16 @@ class Fitting(Search):
     )
     model: str | None = setting(None, "Apply the model in this store, and fit nothing.", "STORE")
     seed: int = setting(0, "Seeds every random choice.", "N", ge=0)
+    transform: str | None = setting(
+        None,
+        "Fit arcsinh(value / COFACTOR) or the log of each value, for counts and intensities with "
+        "long tails. The cofactor is 5 unless given.",
+        "arcsinh[:COFACTOR]|log|none",
+        pattern=(
+            r"^(none|log|arcsinh(:(?=[0.]*[1-9])\d*\.?\d+([eE][-+]?\d+)?)?)$",
+            "none, log, arcsinh, or arcsinh:COFACTOR with a positive number, such as arcsinh:150",
+        ),
+    )
     resolution: float | None = setting(
-        None, "Ignore detail under this σ, in the data's units.", "X", ge=0
+        None, "Ignore detail under this σ, in the data's units after any transform.", "X", ge=0
     )

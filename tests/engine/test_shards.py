@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ebem_dist.engine.shards import Loaded, Shards
 from ebem_dist.engine.tasks import Engine
-from ebem_dist.growth.view import View
+from ebem_dist.growth.survey import Survey
 from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.data import MemoryData
 from ebem_dist.mixture.family import COVARIANCES, Family
@@ -38,8 +38,13 @@ def test_statistics_agree_and_memory_changes_nothing(client, count):
 
 def test_entropy_gaps_agree(client):
     def gaps(data):
-        options = {"estimator": "knn", "size": 1024, "rng": np.random.default_rng(0)}
-        return np.mean([View(data, MIXTURE, FAMILY, **options).gaps for _ in range(4)], axis=0)
+        options = {
+            "estimator": "knn",
+            "size": 1024,
+            "gap_size": 1024,
+            "rng": np.random.default_rng(0),
+        }
+        return np.mean([Survey(data, MIXTURE, FAMILY, **options).gaps for _ in range(4)], axis=0)
 
     near, far = gaps(MemoryData(X)), gaps(on_dask(client, 20, 1e9))
     assert_allclose(far, near, atol=0.05)

@@ -54,12 +54,12 @@ def test_a_component_too_tight_for_float32_is_exact():
     assert_allclose(found.covariances, naive.em_step(x, w, *parameters(mixture))[3], rtol=1e-6)
 
 
-@pytest.mark.parametrize("leap", [False, True])
+@pytest.mark.parametrize("squarem", [False, True])
 @pytest.mark.parametrize("seed", range(4))
-def test_likelihood_never_falls(seed, leap):
+def test_likelihood_never_falls(seed, squarem):
     x, w, mixture = case(seed, 3000)
     runs = [
-        em(MemoryData(x, w), mixture, family(x.shape[1], 0.01), 0, n, leap) for n in range(1, 14)
+        em(MemoryData(x, w), mixture, family(x.shape[1], 0.01), 0, n, squarem) for n in range(1, 14)
     ]
     assert np.diff([run.log_likelihood for run in runs]).min() > -1e-5
 
@@ -75,10 +75,10 @@ def test_few_passes_reach_the_optimum_that_plain_em_needs_many_for():
     start = Mixture(
         np.full(3, 1 / 3), np.array([[0.3, 0], [2, 0], [0, 2]]), np.tile(np.eye(2), (3, 1, 1))
     )
-    best = em(MemoryData(x), start, family(2), 0, 400, leap=False).mixture
+    best = em(MemoryData(x), start, family(2), 0, 400, squarem=False).mixture
     data = MemoryData(x)
     found = em_in_few_passes(data, MemoryData(x[:40_000]), start, family(2), 1e-6, 6)
-    plain = em(MemoryData(x), start, family(2), 0, data.passes, leap=False)
+    plain = em(MemoryData(x), start, family(2), 0, data.passes, squarem=False)
     assert abs(found.mixture.means - best.means).max() < 0.003
     assert abs(plain.mixture.means - best.means).max() > 0.03
 

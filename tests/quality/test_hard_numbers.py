@@ -100,8 +100,8 @@ def test_numbers_do_not_depend_on_the_seed_or_the_order():
     assert_array_equal(EBEM(random_state=7).fit(x[::-1]).predict(x), first)
 
 
-def test_rows_with_missing_values_are_left_out():
-    x = np.r_[TWO, [[np.nan, 1], [3, np.inf]]]
+def test_rows_with_no_value_are_left_out():
+    x = np.r_[TWO, [[np.nan, np.nan], [-np.inf, np.inf]]]
     model = EBEM().fit(x)
     assert_array_equal(model.means_, EBEM().fit(TWO).means_)
     assert_array_equal(model.predict(x), [*TRUTH, -1, -1])

@@ -1,12 +1,12 @@
 """Ways to put two components in the place of one."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
 from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
+from ebem_dist.growth.survey import Split
 from ebem_dist.mixture.data import MemoryData
 from ebem_dist.mixture.em import Fit, em
 from ebem_dist.mixture.family import Family
@@ -16,17 +16,7 @@ _PLAIN_GAIN = 0.15
 """Nats per point from which a split needs no rival."""
 
 
-class Split(NamedTuple):
-    halves: Mixture
-    gain: float | None = None
-    """Nats per point on the component's sample, where it was measured."""
-
-
-Splitter = Callable[[Mixture, Array, Family, np.random.Generator], Split]
-"""From a one-component mixture and its sample."""
-
-
-def principal_axis(parent: Mixture, _sample: Array, _family: Family, _rng: object) -> Split:
+def principal_axis(parent: Mixture) -> Split:
     """Thesis 3.55 to 3.57."""
     values, vectors = np.linalg.eigh(parent.covariances[0])
     step = np.sqrt(abs(values[-1])) * vectors[:, -1]
@@ -34,7 +24,7 @@ def principal_axis(parent: Mixture, _sample: Array, _family: Family, _rng: objec
     return Split(Mixture(np.full(2, 0.5), means, np.repeat(parent.covariances / 4, 2, axis=0)))
 
 
-def spectral(parent: Mixture, _sample: Array, _family: Family, rng: np.random.Generator) -> Split:
+def spectral(parent: Mixture, rng: np.random.Generator) -> Split:
     """Thesis 3.58 to 3.60, with a true rotation."""
     d = parent.dimension
     values, vectors = (part[..., ::-1] for part in np.linalg.eigh(parent.covariances[0]))
@@ -56,7 +46,7 @@ def spectral(parent: Mixture, _sample: Array, _family: Family, rng: np.random.Ge
 
 
 def by_likelihood(
-    parent: Mixture, sample: Array, family: Family, _rng: object, hasty: bool = False
+    parent: Mixture, sample: Array, family: Family, hasty: bool, without: tuple[str, ...] = ()
 ) -> Split:
     """Race short two-component fits to the sample, and finish the best.
 
@@ -64,13 +54,12 @@ def by_likelihood(
     """
     n, d = sample.shape
     if n < 4:
-        return _untested(parent, sample, family)
+        return _untested(parent, sample)
     data = MemoryData(sample)
     whole = family.gaussians(sample, np.ones((1, n)))
     least = 2 if family.covariance.diagonal or family.covariance.tied else d + 1.5
-    least = max(
-        least, min(3 * least, n / 100)
-    )  # A large sample always has d + 2 points in a plane.
+    # A large sample always has d + 2 points in a plane.
+    least = max(least, min(3 * least, n / 100))
 
     def merit(fit: Fit) -> float:
         return fit.log_likelihood if fit.mixture.weights.min() * n >= least else -np.inf
@@ -78,7 +67,7 @@ def by_likelihood(
     # Only a large sample shows the faint gain of two components that nearly coincide.
     patient = n > 200 * family.component_parameters
     raced, entropy = [], float(whole.entropies[0])
-    for start in _starts(sample, whole, family, patient):
+    for start in _starts(sample, whole, family, patient, without):
         raced.append(em(data, start, family, 1e-3, 3))
         if plain := hasty and merit(raced[-1]) + entropy > _PLAIN_GAIN:
             break
@@ -86,17 +75,19 @@ def by_likelihood(
     finish = (3e-3, 4) if plain else (3e-5, 30) if patient else (3e-4, 12)
     best = max(best, em(data, best.mixture, family, *finish), key=merit)
     if merit(best) == -np.inf:
-        return _untested(parent, sample, family)
+        return _untested(parent, sample)
     return Split(best.mixture, best.log_likelihood + entropy)
 
 
-def _untested(parent: Mixture, sample: Array, family: Family) -> Split:
+def _untested(parent: Mixture, sample: Array) -> Split:
     """For a sample that no fit can divide. One that is all one point must not be split."""
-    halves = principal_axis(parent, sample, family, None).halves
+    halves = principal_axis(parent).halves
     return Split(halves, 0.0 if (sample[1:] != sample[:-1]).any() else -np.inf)
 
 
-def _starts(sample: Array, whole: Mixture, family: Family, patient: bool) -> Iterator[Mixture]:
+def _starts(
+    sample: Array, whole: Mixture, family: Family, patient: bool, without: tuple[str, ...]
+) -> Iterator[Mixture]:
     """Cuts across the directions that look most two-humped, and one narrow inside one wide."""
     centred = sample - whole.means
     look = centred[:: len(sample) // 2048 + 1]
@@ -111,12 +102,14 @@ def _starts(sample: Array, whole: Mixture, family: Family, patient: bool) -> Ite
         if 0 < np.count_nonzero(side) < len(side) and not any(alike):
             sides.append(side)
             yield family.gaussians(sample, np.array([side, ~side], np.float64))
-        if len(sides) == 3:
+        if len(sides) == (1 if "more cuts" in without else 3):
             break
     covariances = whole.covariances * np.array([0.4, 1.6])[:, None, None]
-    yield Mixture(np.full(2, 0.5), np.repeat(whole.means, 2, axis=0), covariances)
-    yield _core(look, whole)
-    if patient:
+    if "nested" not in without or not sides:
+        yield Mixture(np.full(2, 0.5), np.repeat(whole.means, 2, axis=0), covariances)
+    if "core" not in without:
+        yield _core(look, whole)
+    if patient and "cross" not in without:
         yield _cross(sample, whole, family)
 
 
@@ -191,10 +184,3 @@ def _best_cuts(projections: Array, scores: Array, cuts: Array) -> None:
             score = (moment * width) ** 2 / (below * (n - below) * (square - mean * mean))
             if score > scores[row]:
                 scores[row], cuts[row] = score, low + (b + 1) * width
-
-
-SPLITS: dict[str, Splitter] = {
-    "likelihood": by_likelihood,
-    "principal": principal_axis,
-    "spectral": spectral,
-}

@@ -1,0 +1,217 @@
+"""The criteria that choose among mixtures. Each gives a cost, and may call a mixture good enough."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.growth.survey import Survey
+from ebem_dist.mixture.family import Family
+from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.predictor import Predictor
+
+
+class Cost(NamedTuple):
+    """Lower is better, and the first field goes before the second."""
+
+    flaws: float
+    """Components too many or too few, and a fraction for each that has too few points."""
+    length: float
+    """Nats per point."""
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """By itself it takes the likeliest mixture, and so suits a given number of components."""
+
+    fewest: int
+    most: int
+    reconsiders: ClassVar[bool] = True
+    """Whether growth may overshoot and then take components away."""
+
+    def cost(self, mixture: Mixture, log_likelihood: float, family: Family, n: float) -> Cost:
+        """`n` is the number of independent observations behind the mean log-likelihood."""
+        count = len(mixture)
+        flaws = _starved(mixture, family, n) if count > 1 else 0
+        flaws += self.fewest < self.most and _noise_is_dense(mixture, log_likelihood)
+        outside = max(self.fewest - count, count - self.most, 0)
+        return Cost(
+            outside + flaws / (count + 2), self.penalty(mixture, family, n) - log_likelihood
+        )
+
+    def penalty(self, mixture: Mixture, family: Family, n: float) -> float:
+        """Nats per point. It adds up over components, so part of a mixture may be given."""
+        # A Dirichlet prior on the weights, against a handful of points that happen to line up.
+        prior = -family.component_parameters / 2 * float(np.log(mixture.weights * self.most).sum())
+        return (_optimism(mixture, family, n) + prior) / n
+
+    def price(self, family: Family, n: float) -> float:
+        """About the least gain, in nats per point, for which a component is worth having."""
+        return (family.component_parameters + 1) * math.log(n) / (2 * n)
+
+    def is_met(self, survey: Survey) -> bool:
+        """Whether to stop at this mixture without looking further."""
+        return False
+
+    def suspects(self, survey: Survey) -> list[int]:
+        """The components that may be split, likeliest first."""
+        return survey.ranking
+
+
+def _needed(family: Family) -> int:
+    """The fewest points from which a component can be estimated."""
+    return (
+        1 if family.covariance.tied else 3 if family.covariance.diagonal else len(family.blur) + 2
+    )
+
+
+def _starved(mixture: Mixture, family: Family, n: float) -> int:
+    counts = mixture.weights * n
+    starved = counts < _needed(family) + 0.5
+    if mixture.factors.needs_float64 and n > 60:
+        # A few points in one plane have a boundless likelihood, and are no cluster.
+        across = 0.5 / np.einsum("kii->ki", mixture.factors.whiteners) ** 2
+        least = np.maximum(1e-9 * np.einsum("kii->ki", mixture.covariances), 1e-13)
+        starved |= (across < least).any(axis=1) & (counts < 50)
+    return int(starved.sum())
+
+
+def _optimism(mixture: Mixture, family: Family, n: float) -> float:
+    """The nats by which few points flatter a fit: the corrected AIC's excess over the plain one."""
+    count, d = len(mixture), mixture.dimension
+    if family.covariance.tied:
+        return family.parameters(count) * (d + 2) / max(n - count - d - 2, 0.5)
+    spare = np.maximum(mixture.weights * n - _needed(family), 0.5)
+    return family.component_parameters * _needed(family) * float((1 / spare).sum())
+
+
+def _noise_is_dense(mixture: Mixture, log_likelihood: float) -> bool:
+    """Noise is what lies thinly between the clusters. A box-shaped cluster is not noise."""
+    return bool(mixture.noise) and bool(
+        mixture.factors.offsets[-1] > log_likelihood - 1.5
+        or mixture.noise_log_density > log_likelihood - 0.05
+    )
+
+
+_FEWEST_CHARGED = 200
+"""MMDL and MML make small components so cheap that a search would find some in any Gaussian."""
+
+
+def _mdl(counts: Array, family: Family, n: float) -> float:
+    return family.parameters(len(counts)) * math.log(n)  # 3.43
+
+
+def _mmdl(counts: Array, family: Family, n: float) -> float:
+    shares = np.clip(counts, min(_FEWEST_CHARGED, n), n) / n
+    saving = family.component_parameters * float(np.log(shares).sum())
+    return _mdl(counts, family, n) + saving  # 3.47
+
+
+def _mml(counts: Array, family: Family, n: float) -> float:
+    own = family.component_parameters
+    sharpness = own * float(np.log(np.maximum(counts, _FEWEST_CHARGED) / 12).sum())
+    return sharpness + len(counts) * (math.log(max(n / 12, 1)) + own + 1)  # 3.53
+
+
+LENGTHS: dict[str, Callable[[Array, Family, float], float]] = {
+    "mdl": _mdl,
+    "mmdl": _mmdl,
+    "mml": _mml,
+}
+"""Twice the nats that the parameters take."""
+
+
+@dataclass(frozen=True)
+class Length(Criterion):
+    """The shortest description, with two charges that keep K from growing with the data."""
+
+    name: str
+    factor: float
+    least_gain: float
+    most_rows: float
+    """A component that overlaps a heavier one is charged as if the data had no more rows.
+
+    A sharp edge or a long tail would otherwise repay ever more such components.
+    """
+
+    def penalty(self, mixture: Mixture, family: Family, n: float) -> float:
+        length = LENGTHS[self.name](mixture.weights * n, family, n)
+        length += 2 * math.log(n) if mixture.noise else 0
+        penalty = (self.factor * length + _optimism(mixture, family, n)) / n
+        # Halving a component adds its weight to this entropy, and so pays `least_gain` per point.
+        bits = -float(mixture.weights @ np.log2(mixture.weights))
+        penalty += self.least_gain * bits * n / (n + 10_000)
+        if n > self.most_rows and len(mixture) > 1:
+            plain = 2 * self.factor * super().price(family, n)
+            penalty += (self.price(family, n) - plain) * _overlapping(mixture)
+        return penalty
+
+    def price(self, family: Family, n: float) -> float:
+        return 2 * self.factor * super().price(family, min(n, self.most_rows))
+
+
+def _overlapping(mixture: Mixture) -> float:
+    """How many components only reshape a heavier one: they overlap it, or reach over its mean."""
+    squares, entropies, d = mixture.separations, mixture.entropies, mixture.dimension
+    # Near the Bhattacharyya distance times eight, without a factorisation for each pair.
+    mutual = 2 * squares * squares.T / (squares + squares.T + 1e-300)
+    widths = 4 * d * np.log(np.cosh((entropies - entropies[:, None]) / d))
+    apart = np.minimum(squares, mutual + widths)
+    rank = np.argsort(np.argsort(mixture.weights))
+    apart[rank[:, None] >= rank] = np.inf
+    # From about 3σ to 4σ apart, a component passes from a refinement to a cluster.
+    return float(np.interp(apart.min(axis=1), [8, 14], [1, 0]).sum())
+
+
+_FAR, _LEAST_STRAY = 18.0, 4e-4
+"""Nats under every peak (six standard deviations), and the share of the data that may lie there."""
+
+
+@dataclass(frozen=True)
+class Gaussianity(Criterion):
+    """Grow until the weighted gap is under a threshold, and no component stands out."""
+
+    threshold: float
+    outlier: float = math.inf
+    """The gap at which one component counts as plainly not Gaussian."""
+    log_volume: float | None = None
+    """Given for the published ratio (3.39), which depends on the data's units."""
+    reconsiders: ClassVar[bool] = False
+
+    def cost(self, mixture: Mixture, log_likelihood: float, family: Family, n: float) -> Cost:
+        return Cost(abs(self.most - len(mixture)), -log_likelihood)
+
+    def penalty(self, mixture: Mixture, family: Family, n: float) -> float:
+        return 0.0
+
+    def is_met(self, survey: Survey) -> bool:
+        return not self.suspects(survey)
+
+    def suspects(self, survey: Survey) -> list[int]:
+        if self.value(survey) >= self.threshold or len(survey.mixture) < self.fewest:
+            return survey.ranking
+        plain = survey.gaps > self.outlier + 2 * survey.gap_errors
+        plain &= survey.mixture.weights > 0.01
+        if not plain.any() and self.outlier < math.inf:
+            plain = _strays(survey) > _LEAST_STRAY
+        return [k for k in survey.ranking if plain[k]]
+
+    def value(self, survey: Survey) -> float:
+        if self.log_volume is None:
+            return survey.gaussianity
+        ratios = survey.gaps / (survey.mixture.entropies + self.log_volume)
+        return float(survey.mixture.weights @ ratios)
+
+
+def _strays(survey: Survey) -> Array:
+    """For each component, the share of all the data that falls to it but lies far outside it.
+
+    A small, distant patch may have no point in the sample from which a gap is read.
+    """
+    mixture, worst = survey.mixture, survey.worst
+    far = worst[worst[:, -1] < mixture.factors.offsets[:-1].min() - _FAR - mixture.dimension]
+    owners = Predictor.of(mixture.with_noise(0.0, 0.0)).predict(far[:, :-2]).labels
+    return np.bincount(owners, far[:, -2], len(mixture)) / survey.total

@@ -1,0 +1,70 @@
+"""Splits: entropy says which components to try, and a fit to each one's sample what it gains."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ebem_dist.growth.moves.halves import by_likelihood, principal_axis, spectral
+from ebem_dist.growth.moves.move import Move, Position
+from ebem_dist.growth.survey import Split, Survey
+from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.threads import spread
+
+
+def split(at: Position) -> Iterator[Move]:
+    survey, suspects = at.survey, at.criterion.suspects(at.survey)
+    if at.options.split != "likelihood":
+        yield from _as_published(at, suspects[0])
+    elif not at.criterion.reconsiders:
+        yield from _tried(at, [k for k in suspects if survey.findings[k].split], among=suspects)
+    elif not at.options.tuning.screens:
+        yield from _tried(at, suspects)
+    else:
+        # The gap is the most that splits can gain on a component, so most need no trial.
+        plain = survey.gaps > 2 * survey.gap_errors
+        enough = (survey.mixture.weights * survey.gaps > at.price) | (survey.gaps > 0.15)
+        chosen = [k for k in suspects if plain[k] and enough[k]]
+        moves = list(_tried(at, chosen))
+        yield from moves
+        if at.thorough and not any(move.measured and move.gain > at.price for move in moves):
+            yield from _tried(at, [k for k in suspects if k not in chosen])
+
+
+def _as_published(at: Position, k: int) -> Iterator[Move]:
+    """The thesis splits the least Gaussian component unseen. Its random split gets a few draws."""
+    parent = at.survey.mixture.replace(np.array([k]))
+    if at.options.split == "principal":
+        yield _move(at.survey, k, principal_axis(parent))
+    else:
+        for _ in range(at.options.tuning.rivals):
+            yield _move(at.survey, k, spectral(parent, at.survey.rng))
+
+
+def _tried(at: Position, components: list[int], among: list[int] | None = None) -> Iterator[Move]:
+    """A split of each component, and of the first two `among` these that have had no trial."""
+    survey, findings = at.survey, at.survey.findings
+    components = components + [k for k in among or [] if k not in components][:2]
+
+    def attempt(k: int) -> None:
+        findings[k].split = by_likelihood(
+            survey.mixture.replace(np.array([k])),
+            survey.samples[k],
+            survey.family,
+            hasty=at.criterion.reconsiders,
+            without=at.options.tuning.without,
+        )
+
+    # Trials on small covariances are mostly Python, which threads would only slow.
+    threads = at.threads if survey.family.component_parameters > 100 else 1
+    spread(attempt, [k for k in components if not findings[k].split], threads)
+    for k in components:
+        if (found := findings[k].split) and found.gain != -math.inf:
+            yield _move(survey, k, found)
+
+
+def _move(survey: Survey, k: int, found: Split) -> Move:
+    weight, size, gain = survey.mixture.weights[k], max(survey.sizes[k], 2), found.gain or 0.0
+    halves = Mixture(found.halves.weights * weight, found.halves.means, found.halves.covariances)
+    chance = (survey.family.component_parameters + 1) * math.log(size) / (2 * size)
+    return Move("split", (k,), halves, weight * gain, gain > chance)

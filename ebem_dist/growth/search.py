@@ -1,0 +1,219 @@
+"""The one search: forward and backward over mixtures, on one cost.
+
+Walk forward, adding components while that pays and a little beyond. Walk back, taking them away.
+Repeat while the way back finds something better; then try the same from fresh seeds.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.growth.criteria import Cost, Criterion
+from ebem_dist.growth.moves import AFRESH, BACKWARD, FORWARD
+from ebem_dist.growth.moves.move import Move, Position, Proposer, make
+from ebem_dist.growth.options import FitOptions
+from ebem_dist.growth.schedule import Stage
+from ebem_dist.growth.survey import Survey
+from ebem_dist.mixture.em import Fit, em
+from ebem_dist.mixture.family import Family
+from ebem_dist.mixture.gaussians import Mixture
+
+
+class State(NamedTuple):
+    """A mixture that the search has reached, and the move that led to it."""
+
+    move: str
+    fit: Fit
+    cost: Cost
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return len(self.fit.mixture)
+
+
+@dataclass
+class GrowthSearch:
+    stage: Stage
+    family: Family
+    criterion: Criterion
+    options: FitOptions
+    noise_log_density: float | None
+    """None where the uniform component may not be switched on."""
+    rng: np.random.Generator
+    on_better: Callable[[State, Array], None]
+    threads: int = 1
+    best: State = field(init=False)
+    gaps: Array = field(init=False)
+    """Of the best state's components."""
+    met: bool = field(default=False, init=False)
+    """Whether the criterion calls the best state good enough."""
+    runner_up: State | None = field(default=None, init=False)
+    """The last mixture that had more components than the best one, and did not pay."""
+    capped: bool = field(default=False, init=False)
+    """Whether more components than the criterion allows would have paid."""
+    _survey: Survey | None = field(default=None, init=False)
+
+    def run(self, start: Mixture, name: str) -> State:
+        # On all the data, look first: a cluster that the sample missed would drag EM astray.
+        on_all = not self.stage.is_sample
+        fit = Fit(start, self.survey(start).log_likelihood) if on_all else self._converge(start)
+        self._accept(self._state(name, fit))
+        while True:
+            frontier = self._forward()
+            if not (self.stage.thorough and self.criterion.reconsiders):
+                break
+            if not (self._backward(frontier) or self._afresh()):
+                break
+        if not self.best.fit.iterations:
+            self.best = self._state(self.best.move, self.stage.converge(self.best.fit.mixture))
+        return self.best
+
+    def survey(self, mixture: Mixture) -> Survey:
+        if self._survey is None or self._survey.mixture is not mixture:
+            self._survey = Survey(
+                self.stage.data,
+                mixture,
+                self.family,
+                estimator=self.options.entropy,
+                size=max(self.stage.drawn, 8 * self.family.component_parameters),
+                gap_size=self.stage.gap_size,
+                rng=self.rng,
+                earlier=self._survey,
+            )
+        return self._survey
+
+    def _forward(self) -> State:
+        """The last state of the walk, which may lie beyond the best."""
+        current, failures = self.best, 0
+        reconsiders = self.criterion.reconsiders
+        proposers = FORWARD[self.options.growth][: None if reconsiders else 1]
+        patience = self.options.tuning.patience if self.stage.thorough else 1
+        while failures < patience and not self.met:
+            if current.count >= self.criterion.most and not reconsiders:
+                self.capped = True
+                break
+            if (reached := self._step(current, proposers)) is None:
+                break
+            current = reached
+            if self._accept(current):
+                failures = 0
+                continue
+            failures += 1
+            self.runner_up = current if failures == 1 else self.runner_up
+            shorter = current.cost.length < self.best.cost.length
+            self.capped |= shorter and self.best.count == self.criterion.most < current.count
+        return current
+
+    def _backward(self, current: State) -> bool:
+        """Walk down to the best state's size, and on while that pays. Whether any was better."""
+        turned = self.best
+        while (reached := self._step(current, BACKWARD)) is not None:
+            if self._accept(reached) or self.best.count < reached.count < current.count:
+                current = reached
+            elif current is self.best:
+                break
+            else:
+                current = self.best
+        return self.best is not turned
+
+    def _afresh(self) -> bool:
+        """Whether fresh seeds lead to a better state."""
+        before = self.best
+        if (fresh := self._step(before, AFRESH)) is None:
+            return False
+        # Spare components will go, so half of what they cost is forgiven.
+        gain = fresh.fit.log_likelihood - before.fit.log_likelihood
+        if gain < fresh.cost.length - before.cost.length:
+            return False
+        self._accept(fresh)
+        self._backward(fresh)
+        return self.best is not before
+
+    def _step(self, current: State, proposers: list[Proposer]) -> State | None:
+        """Make all the moves that promise to pay. Failing that, let the likeliest ones race."""
+        mixture, tuning = current.fit.mixture, self.options.tuning
+        at = Position(
+            self.survey(mixture),
+            self.options,
+            self.criterion,
+            self.stage.observations,
+            self.noise_log_density,
+            self.stage.thorough,
+            self.threads,
+        )
+        moves = [m for one in proposers if one.__name__ not in tuning.without for m in one(at)]
+        profits = [move.gain - self._charge(move, mixture) for move in moves]
+        order = np.argsort(profits, kind="stable")[::-1]
+        paying = [moves[i] for i in order if moves[i].measured and profits[i] > 0]
+        if batch := self._batch(paying, current.count):
+            reached = self._state(batch[0].name, self._converge(self._make(batch, mixture)))
+            if self._is_better(reached, current) or not self.stage.thorough:
+                return reached
+        if not moves or not (self.stage.thorough or current.count < self.criterion.fewest):
+            return None
+        rivals = [(moves[i].name, self._make([moves[i]], mixture)) for i in order[: tuning.rivals]]
+        name, start = rivals[0]
+        if len(rivals) > 1 and self.criterion.reconsiders:
+            raced = [self._state(n, em(self.stage.data, m, self.family, 0, 2)) for n, m in rivals]
+            winner = min(raced, key=lambda state: state.cost)
+            name, start = winner.move, winner.fit.mixture
+        return self._state(name, self._converge(start))
+
+    def _charge(self, move: Move, mixture: Mixture) -> float:
+        """What the move adds to the criterion's penalty, judged by its own components alone."""
+        family, n = self.family, self.stage.observations
+        parts = [mixture.part(list(move.removed)), move.added or mixture.part([])]
+        before, after = (self.criterion.penalty(part, family, n) for part in parts)
+        return after - before
+
+    def _batch(self, paying: list[Move], count: int) -> list[Move]:
+        """Moves that share no component, and keep the count within the criterion's limits."""
+        batch: list[Move] = []
+        taken: set[int] = set()
+        # Near a limit, go half the way, so that the last components are placed one by one.
+        most = count + max((self.criterion.most - count) // 2, 1)
+        for move in paying:
+            change = len(move.added or ()) - len(move.removed)
+            fits = count + change <= most if change > 0 else count + change >= self.criterion.fewest
+            if taken.isdisjoint(move.removed) and (fits or not batch):
+                batch.append(move)
+                taken.update(move.removed)
+                count += change
+        at_once = self.options.tuning.in_batches and self.criterion.reconsiders
+        return batch if at_once else batch[:1]
+
+    def _make(self, moves: list[Move], mixture: Mixture) -> Mixture:
+        return make(moves, mixture, self.noise_log_density)
+
+    def _converge(self, mixture: Mixture) -> Fit:
+        """EM, without any component that it leaves empty."""
+        fit, total = self.stage.converge(mixture), self.stage.data.total
+        if 0 < fit.mixture.noise * total < 0.1 and not self.options.noise:
+            fit = fit._replace(mixture=fit.mixture.with_noise(0.0, 0.0))
+        alive = fit.mixture.weights * total > 1e-3
+        alive[fit.mixture.weights.argmax()] = True
+        return fit if alive.all() else self._converge(fit.mixture.replace(np.flatnonzero(alive)))
+
+    def _state(self, move: str, fit: Fit) -> State:
+        n = self.stage.observations
+        return State(
+            move, fit, self.criterion.cost(fit.mixture, fit.log_likelihood, self.family, n)
+        )
+
+    def _is_better(self, state: State, other: State) -> bool:
+        """By more than EM, which stops short of the optimum, could have gained without a move."""
+        margin = max(2 * self.stage.tol, 0.5 / self.stage.observations)
+        return (state.cost.flaws, state.cost.length + margin) < other.cost
+
+    def _accept(self, state: State) -> bool:
+        """Keep the state if it is the best so far."""
+        if hasattr(self, "best") and not self._is_better(state, self.best):
+            return False
+        self.best, self.runner_up, self.capped = state, None, False
+        survey = self.survey(state.fit.mixture)
+        self.gaps, self.met = survey.gaps, self.criterion.is_met(survey)
+        self.on_better(state, self.gaps)
+        return True

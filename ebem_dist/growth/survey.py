@@ -1,0 +1,106 @@
+"""What one pass shows of a mixture: a sample and an entropy gap for each component."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.entropy.gap import component_gap
+from ebem_dist.mixture.data import Data
+from ebem_dist.mixture.family import Family
+from ebem_dist.mixture.gaussians import Mixture
+
+
+class Split(NamedTuple):
+    halves: Mixture
+    gain: float | None = None
+    """Nats per point on the component's sample, where it was measured."""
+
+
+@dataclass
+class Finding:
+    """What is known of one component. It outlasts moves that leave the component as it was."""
+
+    gap: float | None = None
+    split: Split | None = None
+
+
+class Survey:
+    def __init__(
+        self,
+        data: Data,
+        mixture: Mixture,
+        family: Family,
+        *,
+        estimator: str,
+        size: int,
+        gap_size: int,
+        rng: np.random.Generator,
+        earlier: "Survey | None" = None,
+    ) -> None:
+        """Draw up to `size` rows for each component, and read its gap from `gap_size` of them."""
+        self.mixture, self.family, self.total, self.rng = mixture, family, data.total, rng
+        self._estimator, self._gap_size = estimator, gap_size
+        rates = np.minimum(size / (mixture.weights * data.total), 1.0)
+        found = data.inspect(mixture, family, rates, int(rng.integers(1 << 62)))
+        self.log_likelihood = float(found.statistics[-1, 1, 0]) / data.total
+        self.samples, self.worst = found.samples(), found.worst
+        self.sizes = np.array([len(sample) for sample in self.samples])
+        kept = earlier._unchanged(mixture) if earlier else {}
+        self.findings = [kept.get(k) or Finding() for k in range(len(mixture))]
+
+    @cached_property
+    def gaps(self) -> Array:
+        for finding, sample in zip(self.findings, self.samples, strict=True):
+            if finding.gap is None:
+                finding.gap = component_gap(self._continuous(sample), self._estimator)
+        return np.array([finding.gap for finding in self.findings])
+
+    @property
+    def gap_errors(self) -> Array:
+        """About the standard error of each gap."""
+        result: Array = 1 / np.sqrt(np.minimum(self.sizes, self._gap_size) + 1)
+        return result
+
+    @property
+    def gaussianity(self) -> float:
+        """The weighted gap: the nats per point that any better mixture could still gain."""
+        return float(self.mixture.weights @ self.gaps)
+
+    @cached_property
+    def ranking(self) -> list[int]:
+        """Components by their term of the Gaussianity (thesis 3.63), largest first."""
+        return list(np.argsort(-self.mixture.weights * self.gaps, kind="stable").tolist())
+
+    def pooled(self, most: int | None = None) -> tuple[Array, Array]:
+        """Up to `most` rows of each sample, weighted to stand for the data outside the noise."""
+        parts = [evenly(sample, most or len(sample)) for sample in self.samples]
+        sizes = np.array([len(part) for part in parts])
+        return np.concatenate(parts), np.repeat(self.mixture.weights / np.maximum(sizes, 1), sizes)
+
+    def _continuous(self, sample: Array) -> Array:
+        """The sample as the blur shows it, or without repeats where there is no blur."""
+        sample = evenly(sample, self._gap_size)
+        if not self.family.blur.all() and len(sample):
+            sample = sample[np.r_[True, (sample[1:] != sample[:-1]).any(axis=1)]]
+        if self.family.is_blurred:
+            sample = sample + np.sqrt(self.family.blur) * self.rng.standard_normal(sample.shape)
+        return sample
+
+    def _unchanged(self, new: Mixture) -> dict[int, Finding]:
+        old = self.mixture
+        apart = (old.means**2).sum(axis=1) - 2 * new.means @ old.means.T
+        match = apart.argmin(axis=1)
+        same = (
+            (new.distances(old.means[match]) < 0.1)
+            & (abs(np.log(new.weights / old.weights[match])) < 0.05)
+            & (abs(new.entropies - old.entropies[match]) < 0.05)
+        )
+        return {k: self.findings[match[k]] for k in np.flatnonzero(same).tolist()}
+
+
+def evenly(sample: Array, size: int) -> Array:
+    """At most `size` rows from all along the sample, which is in the data's order."""
+    return sample if len(sample) <= size else sample[np.arange(size) * len(sample) // size]
