@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ebem_dist.engine.shards import Shards, shard
@@ -22,6 +22,7 @@ from ebem_dist.sources.tables.columns import (
     check_table,
     choose_columns,
     listed,
+    numeric_columns,
     selection_for,
 )
 from ebem_dist.sources.tables.reading import open_table
@@ -84,12 +85,36 @@ class Points(InputKind[Table]):
                 "its principal components were computed apart from those of the other files; "
                 "compute them on all the cells together, or give --variable X"
             )
+        columns = numeric_columns(table, selection)
+        for column, expected in zip(columns, self._expects_raw(model), strict=False):
+            is_raw = column.transform != "none"
+            if column.transform is not None and expected not in (None, is_raw):
+                raise InputError(
+                    f"its channel {column.name!r} is {'raw' if is_raw else 'already transformed'}, "
+                    "unlike that of the files that make the model; export all the files alike"
+                )
+
+    def _expects_raw(self, model: FittedModel | None) -> list[bool | None]:
+        """For each feature, whether a cytometer's signal must be untransformed; None if unknown."""
+        if model is None:
+            return [None if one is None else one != "none" for one in self._selection.transforms]
+        transforms = model.predictor.preparation.transforms or ("none",) * len(model.names)
+        # A model with no transform may be of raw events too, if a user turned the transform off.
+        own = self.settings.fitting
+        otherwise = False if own.transform is None and own.model is None else None
+        return [otherwise if one == "none" else True for one in transforms]
 
     def pieces(self, one: Table) -> list[Span]:
         return [Span(one, self._selection, start) for start in range(0, one.rows, one.shard_rows)]
 
     def fit(self, engine: Engine, inputs: list[Table], memo: Checkpoint) -> FittedModel:
         names, options = self._selection.features, fit_options(self.settings, None)
+        transforms = tuple(transform or "none" for transform in self._selection.transforms)
+        if self.settings.fitting.transform is None and (used := set(transforms) - {"none"}):
+            options = replace(options, transform=transforms)
+            self.notes.append(
+                f"Markers are fitted after the transform {min(used)}; --transform changes that"
+            )
         spans = [piece for table in inputs for piece in self.pieces(table)]
         if self.settings.tables.train_column is not None:
             return train(engine, spans, options, self.settings, self.notes)
