@@ -1,0 +1,1 @@
+"""From stored labels to numbers: scores against a truth, and summaries of classes and objects."""
