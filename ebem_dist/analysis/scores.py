@@ -1,7 +1,7 @@
 """Scores from a confusion matrix, which adds up over windows and inputs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -26,6 +26,13 @@ def count_pairs(codes: Array, labels: Array) -> dict[tuple[int, int], int]:
     else:
         found, counts = np.unique(keys, return_counts=True)
     return {divmod(key, width): n for key, n in zip(found.tolist(), counts.tolist(), strict=True)}
+
+
+def added(parts: Iterable[Mapping[tuple[str, int], int]]) -> Pairs:
+    total: Pairs = Counter()
+    for part in parts:
+        total.update(part)
+    return total
 
 
 class Scores(NamedTuple):

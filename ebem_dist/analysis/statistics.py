@@ -66,7 +66,9 @@ class _Passes:
         for values, group in self._read():
             # The kernels take neither booleans, half floats nor a foreign byte order.
             least = np.float32 if values.dtype.kind == "f" else np.uint8
-            dtype = values.dtype if values.dtype.kind == "i" else np.promote_types(values.dtype, least)
+            dtype = (
+                values.dtype if values.dtype.kind == "i" else np.promote_types(values.dtype, least)
+            )
             yield np.ascontiguousarray(values, dtype.newbyteorder("=")), group
 
 
@@ -91,7 +93,9 @@ class _Selection:
         if self._dtype.kind == "f":  # Negative floats run backwards.
             keys = np.where(np.signbit(values), keys ^ ~self._sign, keys)
         shift = np.uint64(self._unknown - self._bits)
-        _count_digits(values, keys, group, self._prefixes, shift, np.uint64(self._bits), self._counts)
+        _count_digits(
+            values, keys, group, self._prefixes, shift, np.uint64(self._bits), self._counts
+        )
 
     def narrow(self) -> bool:
         """Take in a pass, and say whether it was the last."""

@@ -11,7 +11,9 @@ from ebem_dist.analysis.scores import Confusion, count_pairs
 
 
 def confusion_of(truth, labels):
-    return Confusion.of(Counter({(str(t), n): c for (t, n), c in count_pairs(truth, labels).items()}))
+    return Confusion.of(
+        Counter({(str(t), n): c for (t, n), c in count_pairs(truth, labels).items()})
+    )
 
 
 @pytest.mark.parametrize(("classes", "found"), [(2, 2), (3, 5), (5, 3), (4, 1)])
@@ -37,11 +39,15 @@ def test_scores_equal_scikit_learns(classes, found):
         )
     )
     order = list(map(int, confusion.classes))
-    theirs = metrics.precision_recall_fscore_support(truth, predicted, labels=order, zero_division=0)
+    theirs = metrics.precision_recall_fscore_support(
+        truth, predicted, labels=order, zero_division=0
+    )
     ours = confusion.by_class(matching)
     np.testing.assert_allclose([ours[k] for k in ("precision", "recall", "dice", "true")], theirs)
     every = itertools.permutations([*present, *[1] * (found - classes)], found)
-    assert np.sum(truth == predicted) == max(np.sum(np.array(p)[labels - 1] == truth) for p in every)
+    assert np.sum(truth == predicted) == max(
+        np.sum(np.array(p)[labels - 1] == truth) for p in every
+    )
 
 
 def test_a_known_match_is_kept_even_if_another_scores_better():

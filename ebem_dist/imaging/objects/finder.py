@@ -1,6 +1,6 @@
 """Finding the objects in one window of a label image, by the user's rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ class Finder:
     spacing: tuple[float, ...]
     least: int = 1
     """The pixels in the smallest object that is kept."""
-    wanted: tuple[int, ...] | None = None
+    wanted: Sequence[int] | None = None
     """The labels whose objects are wanted, if not all."""
     split: bool = False
 

@@ -57,7 +57,9 @@ def join(seams: list[Seams], moments: list[Moments], least: int) -> tuple[Moment
         for axis, own in seams[index].after.items():
             stop = seams[index].window[axis].stop
             other = by_corner[(*corner[:axis], stop, *corner[axis + 1 :])]
-            links.append(np.stack([own + offsets[index], seams[other].before[axis] + offsets[other]]))
+            links.append(
+                np.stack([own + offsets[index], seams[other].before[axis] + offsets[other]])
+            )
     ends = np.concatenate(links, axis=1)
     graph = scipy.sparse.coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (offsets[-1],) * 2)
     objects = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]

@@ -28,7 +28,9 @@ def properties(
     with np.errstate(invalid="ignore"):
         means = moments.totals / (pixels[:, None] - moments.missing)
     one_channel = means.shape[1] == 1
-    columns |= {"intensity_mean": means[:, 0]} if one_channel else _numbered("intensity_mean", means)
+    columns |= (
+        {"intensity_mean": means[:, 0]} if one_channel else _numbered("intensity_mean", means)
+    )
     columns["touches_border"] = ((moments.low == 0) | (moments.high == shape)).any(axis=1)
     return columns
 

@@ -19,7 +19,10 @@ from ebem_dist.windows import cut
 def in_windows(labels, values, steps, spacing=None, **rules):
     """The table and the instance image."""
     spacing = spacing or (1.0,) * labels.ndim
-    finder, windows = Finder(labels.__getitem__, labels.shape, spacing, **rules), cut(labels.shape, steps)
+    finder, windows = (
+        Finder(labels.__getitem__, labels.shape, spacing, **rules),
+        cut(labels.shape, steps),
+    )
     inside, seams, pieces = zip(*(finder.measure(w, values[w]) for w in windows), strict=True)
     joined, numbers = join(seams, pieces, finder.least)
     firsts = np.cumsum([1, *map(len, inside)])
@@ -76,7 +79,9 @@ def test_objects_equal_regionprops_for_any_window(scene, least, square):
     for name in theirs:
         np.testing.assert_allclose(table[name], theirs[name], atol=1e-5, err_msg=name)
     np.testing.assert_array_equal(np.r_[0, table.label][image], np.where(image, labels, 0))
-    frame = np.pad(np.zeros(np.maximum(np.array(image.shape) - 2, 0), bool), 1, constant_values=True)
+    frame = np.pad(
+        np.zeros(np.maximum(np.array(image.shape) - 2, 0), bool), 1, constant_values=True
+    )
     at_border = np.unique(image[frame[tuple(map(slice, image.shape))]])
     np.testing.assert_array_equal(table.touches_border, np.isin(table.index + 1, at_border))
 

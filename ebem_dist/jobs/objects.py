@@ -1,0 +1,344 @@
+"""--objects: the stage that measures each label image's objects, and the reader of their table."""
+
+import math
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ebem_dist.arrays import Array, Window
+from ebem_dist.engine.shards import batched
+from ebem_dist.errors import InputCrashed, InputError, UsageError
+from ebem_dist.imaging.objects.finder import Finder
+from ebem_dist.imaging.objects.joining import Seams, join
+from ebem_dist.imaging.objects.moments import Moments
+from ebem_dist.imaging.objects.properties import properties
+from ebem_dist.jobs.failures import failure
+from ebem_dist.jobs.images.inputs import OpenedImage
+from ebem_dist.jobs.images.patches import Patch, patches
+from ebem_dist.jobs.stages import Labelled
+from ebem_dist.settings.objects import Objects
+from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.store import images
+from ebem_dist.store import objects as stored
+from ebem_dist.store.folder import Folder
+from ebem_dist.store.records import Record
+from ebem_dist.store.results import Edits, JoinedLabels
+from ebem_dist.store.root import Root
+from ebem_dist.windows import cut
+
+ReadValues = Callable[[Sequence[Window]], Iterable[Array]]
+"""Gives an image's (*window, channels) values for each window."""
+_BATCH_PIXELS, _BATCH_IMAGES = 1 << 22, 64
+
+
+def _wanted(root: Root, record: Record, words: Sequence[str]) -> list[int]:
+    """The labels that --object-classes names, by their names before or after `ebem classes`."""
+    labels, edits = root.generation(record.generation).labels, Edits.of(root, record.generation)
+    numbers = {one.name: one.number for one in (*labels, *edits.labels(labels))}
+    known = numbers.values() if labels else range(1, 1 << 16)
+    found = [numbers.get(word, int(word) if word.isdecimal() else 0) for word in words]
+    for word, number in zip(words, found, strict=True):
+        if number not in known and record.generation == root.state["current"]:
+            listed = ", ".join(f"{one.number} ({one.name})" for one in edits.labels(labels))
+            raise UsageError(
+                f"--object-classes has {word!r}, which is no class. Run the job again with some of "
+                f"these, by name or number: {listed or 'numbers from 1'}."
+            )
+    return sorted({edits.joins.get(number, number) for number in found})
+
+
+class MeasuredWindow(NamedTuple):
+    """What is kept of a window once its whole objects have been stored."""
+
+    part: int
+    objects: int
+    seams: Seams
+    pieces: Moments
+
+
+@dataclass(frozen=True, eq=False)
+class LabelImage:
+    """One input's labels, cut into windows that each lie at one time."""
+
+    record: Record
+    folder: Folder
+    """Its generation's."""
+    rules: dict[str, Any]
+    """All that decides its objects besides the stored labels, in plain JSON."""
+    group: Folder
+    """Where its objects go."""
+    window: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, root: Root, record: Record, settings: Objects) -> "LabelImage":
+        words, folder = settings.object_classes, root.folder_of(record)
+        rules = {
+            "labels": _wanted(root, record, words) if words else None,
+            "least": settings.min_object,
+            "split": settings.split_objects,
+            "joins": sorted(map(list, Edits.of(root, record.generation).joins.items())),
+        }
+        return cls(record, folder, rules, stored.group_of(folder, record.name))
+
+    @cached_property
+    def labels(self) -> Any:
+        labels = images.read_layer(self.folder, self.record, "labels")
+        if not (joins := dict(self.rules["joins"])):
+            return labels
+        size = max(len(self.record.counts), max(joins) + 1)
+        return JoinedLabels(labels, Edits(joins=joins).table(size))
+
+    @property
+    def _timed(self) -> int:
+        """How many axes come before those of space."""
+        return self.record.axes.count("t")
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        return cut(self.record.shape, (*[1] * self._timed, *self.window[self._timed :]))
+
+    def _finder(self, window: Window) -> Finder:
+        time, rules = tuple(side.start for side in window[: self._timed]), self.rules
+        spacing = self.record.spacing or (1.0,) * len(window)
+        return Finder(
+            lambda part: np.asarray(self.labels[(*time, *part)]),
+            self.record.shape[self._timed :],
+            spacing[self._timed :],
+            rules["least"],
+            rules["labels"],
+            rules["split"],
+        )
+
+    def measure(self, parts: Sequence[int], read: ReadValues | None) -> Iterator[MeasuredWindow]:
+        """Store these windows' whole objects. With nothing to `read`, they get no means."""
+        windows = [self.windows[part] for part in parts]
+        blank = (np.empty((*(s.stop - s.start for s in own), 0), np.uint8) for own in windows)
+        for part, window, values in zip(
+            parts, windows, read(windows) if read else blank, strict=True
+        ):
+            whole, seams, pieces = self._finder(window).measure(
+                window[self._timed :], values[0] if self._timed else values
+            )
+            stored.write_part(self.group, self.rules, part, self._columns(whole, window))
+            yield MeasuredWindow(part, len(whole), seams, pieces)
+
+    def finish(self, measured: Iterable[MeasuredWindow]) -> stored.ObjectTable:
+        """Join the pieces of all the windows, and publish the table."""
+        found, windows = sorted(measured, key=lambda one: one.part), self.windows
+        counts, each = [one.objects for one in found], len(found)
+        each //= self.record.shape[0] if self._timed else 1
+        tables, on_seams, last = [], [], sum(counts)
+        for first in range(0, len(found), each):
+            frame = found[first : first + each]
+            seams, pieces = [one.seams for one in frame], [one.pieces for one in frame]
+            joined, numbers = join(seams, pieces, self.rules["least"])
+            tables.append(self._columns(joined, windows[first]))
+            on_seams += [np.where(own > 0, own + last, 0) for own in numbers]
+            last += len(joined)
+        columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        stored.write_part(self.group, self.rules, len(found), columns)
+        index = stored.Index(
+            self.rules,
+            list(self.window),
+            {name: values.dtype.name for name, values in columns.items()},
+            [*counts, len(columns["label"])],
+            list(map(len, on_seams)),
+        )
+        stored.publish(self.group, index, on_seams)
+        return stored.ObjectTable(self.group, index)
+
+    def instances(self, table: stored.ObjectTable, part: int) -> Array:
+        """The window of one of the table's parts, with each object in its number."""
+        window = self.windows[part]
+        finder, first = self._finder(window), table.firsts[part]
+        painted = finder.paint(window[self._timed :], first, table.on_seams[part])
+        return painted[None] if self._timed else painted
+
+    def _columns(self, moments: Moments, window: Window) -> stored.Columns:
+        finder = self._finder(window)
+        time = {"time": np.full(len(moments), window[0].start)} if self._timed else {}
+        return time | properties(moments, finder.shape, finder.spacing)
+
+
+class ImageObjects:
+    """One image's objects: those that are stored if they are up to date, or else measured now."""
+
+    def __init__(self, root: Root, record: Record, original: Callable[[], Any]) -> None:
+        """`original` opens something whose `read` is a `ReadValues`, or raises InputError."""
+        image = LabelImage.of(root, record, root.require_current().settings.objects)
+        self.problem: str | None = None
+        """Why the objects have no means."""
+        if (table := stored.ObjectTable.open(image.group, image.rules)) is None:
+            scratch, read = tempfile.mkdtemp(prefix="ebem-"), None
+            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+            try:
+                read = original().read
+            except InputError as error:
+                self.problem = str(error)
+            window = getattr(image.labels, "chunks", record.shape)
+            image = replace(image, group=Folder.at(scratch), window=window)
+            table = image.finish(image.measure(range(len(image.windows)), read))
+        self.image, self.table = replace(image, window=tuple(table.index.window)), table
+        labels = Edits.of(root, record.generation).labels(root.generation(record.generation).labels)
+        self._classes = {label.number: label.name for label in labels}
+        place = images.read_notes(image.folder, record).get("georeference") or {}
+        self._transform = place.get("transform")
+
+    @property
+    def parts(self) -> range:
+        """One for each of `image.windows`, and a last one for the objects that cross seams."""
+        return range(len(self.table.index.counts))
+
+    def frame(self, part: int) -> Any:
+        """A pandas frame of the objects in one part."""
+        import pandas as pd
+
+        record, frame = self.image.record, pd.DataFrame(self.table.part(part))
+
+        def add(after: str, name: str, texts: Any) -> None:
+            # As objects: pandas' own strings cannot hold a name that is not UTF-8.
+            at = frame.columns.get_loc(after) + 1 if after else 0
+            frame.insert(at, name, pd.Series(texts, frame.index, object))
+
+        names = {n: self._classes.get(n, str(n)) for n in frame["label"].unique().tolist()}
+        add("", "name", record.name)
+        add("label", "class", frame["label"].map(names))
+        add("area", "unit", record.unit or "pixel")
+        if self._transform:
+            centroids = frame.filter(like="centroid-").to_numpy()[:, -2:]
+            y, x = (centroids / (record.spacing or (1, 1))[-2:] + 0.5).T
+            a, b, c, d, e, f = self._transform
+            frame["map_x"], frame["map_y"] = a * x + b * y + c, d * x + e * y + f
+        return frame
+
+    def instances(self, part: int) -> Array:
+        return self.image.instances(self.table, part)
+
+    def to_dask(self) -> Any:
+        """The instance image: each pixel has its object's number, or 0."""
+        import dask.array as da
+
+        shape, steps = self.image.record.shape, [s.stop for s in self.image.windows[0]]
+        grid = [-(-size // step) for size, step in zip(shape, steps, strict=True)]
+
+        def block(block_id: tuple[int, ...]) -> Array:
+            return self.instances(int(np.ravel_multi_index(block_id, grid)))
+
+        chunks, meta = da.core.normalize_chunks(steps, shape), np.empty([0] * len(shape), np.uint32)
+        return da.map_blocks(block, chunks=chunks, meta=meta, name=f"instances-{uuid.uuid4().hex}")
+
+
+@dataclass(frozen=True)
+class _Work:
+    """A whole image that is yet to be opened, or a patch of a large one."""
+
+    image: LabelImage
+    source: Entry | Patch
+
+    @property
+    def size(self) -> int:
+        whole = math.prod(self.image.record.shape)
+        return self.source.size if isinstance(self.source, Patch) else whole
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    name: str
+    pixels: int = 0
+    divided: Sequence[_Work] = ()
+    """The patches of a large image, which other tasks are to measure."""
+    measured: Sequence[MeasuredWindow] = ()
+    """The windows of such a patch."""
+    cause: str | None = None
+    """Why it failed."""
+
+
+def _run(work: _Work, opener: Callable[[Entry], OpenedImage]) -> _Outcome:
+    image, name = work.image, work.image.record.name
+    source = work.source.source if isinstance(work.source, Patch) else opener(work.source)
+
+    def read(windows: Sequence[Window]) -> Iterator[Array]:
+        return (pixels.values for pixels in source.read(windows))
+
+    if isinstance(work.source, Patch):
+        corners = {tuple(side.start for side in window) for window in work.source.windows}
+        parts = [
+            at for at, own in enumerate(image.windows) if tuple(s.start for s in own) in corners
+        ]
+        return _Outcome(name, work.size, measured=list(image.measure(parts, read)))
+    image, found = replace(image, window=source.grid.window), patches(source, None)
+    if len(found) > 1:
+        return _Outcome(name, divided=[_Work(image, patch) for patch in found])
+    image.finish(image.measure(range(len(image.windows)), read))
+    return _Outcome(name, work.size)
+
+
+def _failed(work: _Work, error: Exception) -> _Outcome:
+    name = work.image.record.name
+    return _Outcome(name, work.size, cause=failure(name, error).cause)
+
+
+def _run_all(works: Sequence[_Work], opener: Callable[[Entry], OpenedImage]) -> list[_Outcome]:
+    outcomes = []
+    for work in works:
+        try:
+            outcomes.append(_run(work, opener))
+        except Exception as error:
+            outcomes.append(_failed(work, error))
+    return outcomes
+
+
+def _unmeasured(job: Labelled) -> Iterator[_Work]:
+    """Inputs that the run did not list are left to `ImageObjects`."""
+    for name, entry in job.entries.items():
+        record = job.root.manifest.records.get(name)
+        if record and record.status == "done" and record.fingerprint == job.kind.fingerprint(entry):
+            image = LabelImage.of(job.root, record, job.settings.objects)
+            if not stored.ObjectTable.open(image.group, image.rules):
+                yield _Work(image, entry)
+
+
+def measure_objects(job: Labelled) -> None:
+    """The stage. A task stores whole objects, and only the pieces on seams come back."""
+    if not (todo := list(_unmeasured(job))):
+        return
+    for folder in {work.image.folder for work in todo}:
+        (folder / stored.BRANCH).write_group()
+    engine, opener = job.engine(), job.kind.opener()
+    done, total, causes = 0, sum(work.size for work in todo), {}
+    large: dict[str, LabelImage] = {}
+    measured: dict[str, list[MeasuredWindow]] = defaultdict(list)
+    size, crashed = (
+        min(_BATCH_PIXELS, total / (4 * engine.slots)),
+        partial(_failed, error=InputCrashed()),
+    )
+    with engine.progress.stage("Measuring objects", total, "pixels"):
+        while todo:
+            batches, todo = batched(todo, size, _BATCH_IMAGES), []
+            for one in chain.from_iterable(
+                engine.map("objects", _run_all, batches, crashed, opener)
+            ):
+                todo += one.divided
+                if one.divided:
+                    large[one.name] = one.divided[0].image
+                if one.cause:
+                    causes[one.name] = one.cause
+                if one.measured:
+                    measured[one.name] += one.measured
+                    if len(measured[one.name]) == len(large[one.name].windows):
+                        large[one.name].finish(measured.pop(one.name))
+                engine.progress.update(done=(done := done + one.pixels))
+    if causes:
+        job.kind.notes.append(
+            f"The objects of {len(causes):,} inputs were not measured. Of {min(causes)}: "
+            f"{causes[min(causes)]}"
+        )
