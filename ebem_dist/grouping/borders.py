@@ -131,7 +131,7 @@ def _counts_between(
     histograms = _histograms(
         points[np.argsort(pieces.members, kind="stable")],
         np.r_[0, np.cumsum(pieces.sizes)].astype(np.intp),
-        touching[pairs].any(axis=1),
+        touching[pairs[:, 0]] | touching[pairs[:, 1]],
         centres.mean(axis=1),
         normals / lengths[:, None],
         across,

@@ -36,13 +36,12 @@ def merge(pieces: Pieces, borders: Borders) -> Array:
     roots = np.column_stack([peaks, np.sqrt(borders.valleys)])
     sums = np.column_stack([borders.links, borders.flux, borders.links[:, None] * roots])
     groups = np.column_stack([pieces.sizes, pieces.girths, pieces.densities])
-    return _merge(borders.pairs.copy(), sums, groups, np.array([DOUBTFUL,CLEAR,_VALLEY,_BALANCE]))
+    return _merge(borders.pairs.copy(), sums, groups)
 
 
 @kernel
-def _merge(pairs: Array, sums: Array, groups: Array, P) -> Array:
+def _merge(pairs: Array, sums: Array, groups: Array) -> Array:
     """A merged group lives on in the place of its first part. A border in (a, a) is gone."""
-    DOUBTFUL,CLEAR,_VALLEY,_BALANCE=P
     count = len(groups)
     sizes, girths, densities = groups[:, 0], groups[:, 1], groups[:, 2]
     nodes, leaves = np.arange(count), np.ones(count)
@@ -64,7 +63,7 @@ def _merge(pairs: Array, sums: Array, groups: Array, P) -> Array:
             )
             if sums[border, _FLUX] == 0:  # A few points beyond a void are apart all the same.
                 rank = evidence = max(evidence, CLEAR + 0.1)
-            elif evidence < DOUBTFUL and _BALANCE:
+            elif evidence < DOUBTFUL:
                 # Among doubtful borders the normalised cut counts too, so small groups go first.
                 rank -= 1000 + _BALANCE * math.log((links + 1) * (1 / sizes[a] + 1 / sizes[b]))
             if rank < least:

@@ -1,6 +1,7 @@
 """Gaussians that stand for parts of a component: pieces, halves, and intervals of one feature."""
 
 import numpy as np
+
 from ebem_dist.arrays import Array
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
@@ -25,7 +26,9 @@ def lifted(predictor: Predictor, parents: Array, parts: Mixture) -> Mixture:
     slopes = np.linalg.solve(reduced.covariances[parents], cross)  # (P, reduced, all)
     shifts = np.einsum("pi,pij->pj", parts.means - reduced.means[parents], slopes)
     changes = slopes.mT @ (parts.covariances - reduced.covariances[parents]) @ slopes
-    return Mixture(parts.weights, whole.means[parents] + shifts, whole.covariances[parents] + changes)
+    return Mixture(
+        parts.weights, whole.means[parents] + shifts, whole.covariances[parents] + changes
+    )
 
 
 def halves(mixture: Mixture, components: Array, directions: Array) -> Mixture:
@@ -85,4 +88,6 @@ def intervals(mixture: Mixture, owners: Array, count: int) -> Mixture:
             edges = settled
     centres = centres_of(edges)
     variance = np.average((values - centres.repeat(np.diff(edges))) ** 2, weights=masses)
-    return Mixture(np.diff(mass[edges]), origin + centres[:, None], np.full((count, 1, 1), variance))
+    return Mixture(
+        np.diff(mass[edges]), origin + centres[:, None], np.full((count, 1, 1), variance)
+    )

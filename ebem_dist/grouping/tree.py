@@ -51,19 +51,33 @@ class ClassTree:
         merges = self.linkage[: max(self.most - (count or self.count), 0)]
         groups = np.unique(merging.top_nodes(merges, self.most), return_inverse=True)[1]
         mixture = self.leaves.mixture
-        levels = np.bincount(groups, mixture.weights * mixture.levels)
+        levels = np.bincount(groups, mixture.weights * _levels(mixture))
         order = np.argsort(levels / np.bincount(groups, mixture.weights), kind="stable")
         ranks: Array = np.argsort(order)
         return ranks[groups]
 
+    def component_classes(self, count: int | None = None) -> Array:
+        """(K,): for each of the fit's components, the class that has most of it."""
+        owners, leaves = self.owners(count), self.leaves.reduced
+        if self._by_intervals(count):
+            owners = abs(leaves.means - self.cut(count).reduced.means.T).argmin(axis=1)
+        shares = np.zeros((self.components.max() + 1, self.most))
+        np.add.at(shares, (self.components, owners), leaves.weights)
+        classes: Array = shares.argmax(axis=1)
+        return classes
+
+    def _by_intervals(self, count: int | None) -> bool:
+        """Whether a single feature is to have more classes than it has peaks."""
+        return self.leaves.reduced.dimension == 1 and min(count or 0, self.most) > self.count
+
     def cut(self, count: int | None = None) -> Predictor:
         """The predictor of `count` classes, or of the automatic number; never of over `most`."""
         leaves, count = self.leaves, min(count or self.count, self.most)
-        if leaves.reduced.dimension == 1 and count > self.count:
+        if self._by_intervals(count):
             parts = intervals(leaves.reduced, self.owners(), count)
             whole = replace(leaves, mixture=leaves.mixture.pooled(leaves.mixture.without()))
             parts = lifted(whole, np.zeros(count, np.intp), parts)
-            parts = parts.replace(np.argsort(parts.levels, kind="stable"))
+            parts = parts.replace(np.argsort(_levels(parts), kind="stable"))
             mixture = leaves.mixture.replace(np.empty(0, np.intp), parts)
             return replace(leaves, mixture=mixture, owners=np.arange(count))
         # A bridge that went to the class on one of its sides is shared with the other.
@@ -122,7 +136,7 @@ def _leaves(graph: Graph, components: Array) -> tuple[Array, Array]:
     parents = np.zeros(len(pieces.sizes), np.intp)
     parents[cells] = components
     linkage = merging.merge(pieces, Borders.of(graph, pieces, within=parents))
-    doubtful = np.maximum.accumulate(linkage[:, 2]) < SPLIT
+    doubtful = np.maximum.accumulate(linkage[:, 2]) < merging.DOUBTFUL
     tops = merging.top_nodes(linkage[doubtful], len(parents))
     keys, members = np.unique(components * 2 * len(parents) + tops[cells], return_inverse=True)
     parents, sizes = keys // (2 * len(parents)), np.bincount(members)
@@ -139,7 +153,7 @@ def _leaves(graph: Graph, components: Array) -> tuple[Array, Array]:
         hosts[scrap] = links.argmax() if links.any() else largest[scrap]
     return (np.cumsum(~scraps) - 1)[hosts[members]], parents[~scraps]
 
-SPLIT=3.0
+
 def _gaussians(
     predictor: Predictor, values: Array, members: Array, components: Array, blur: Array
 ) -> Mixture:
@@ -176,3 +190,9 @@ def _bridges(pieces: Pieces, borders: Borders) -> Array:
         if len(opposite := sides[towards @ towards[0] < 0]):
             found.append((leaf, sides[0], opposite[0]))
     return np.array(found, np.intp).reshape(-1, 3)
+
+
+def _levels(mixture: Mixture) -> Array:
+    d = mixture.dimension
+    levels: Array = mixture.means @ ([0.299, 0.587, 0.114] if d == 3 else 0.9 ** np.arange(d))
+    return levels
