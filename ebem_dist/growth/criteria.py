@@ -50,7 +50,7 @@ class Criterion:
 
     def price(self, family: Family, n: float) -> float:
         """About the least gain, in nats per point, for which a component is worth having."""
-        return (family.component_parameters + 1) * math.log(n) / (2 * n)
+        return mdl_price(family, n)
 
     def is_met(self, survey: Survey) -> bool:
         """Whether to stop at this mixture without looking further."""
@@ -59,6 +59,11 @@ class Criterion:
     def suspects(self, survey: Survey) -> list[int]:
         """The components that may be split, likeliest first."""
         return survey.ranking
+
+
+def mdl_price(family: Family, n: float) -> float:
+    """The nats per point that a component's parameters take, and so the most that chance gains."""
+    return (family.component_parameters + 1) * math.log(n) / (2 * n)
 
 
 def _needed(family: Family) -> int:
@@ -145,12 +150,12 @@ class Length(Criterion):
         bits = -float(mixture.weights @ np.log2(mixture.weights))
         penalty += self.least_gain * bits * n / (n + 10_000)
         if n > self.most_rows and len(mixture) > 1:
-            plain = 2 * self.factor * super().price(family, n)
+            plain = 2 * self.factor * mdl_price(family, n)
             penalty += (self.price(family, n) - plain) * _overlapping(mixture)
         return penalty
 
     def price(self, family: Family, n: float) -> float:
-        return 2 * self.factor * super().price(family, min(n, self.most_rows))
+        return 2 * self.factor * mdl_price(family, min(n, self.most_rows))
 
 
 def _overlapping(mixture: Mixture) -> float:

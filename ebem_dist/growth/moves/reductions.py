@@ -1,4 +1,4 @@
-"""Moves that take a component away. Their losses are upper bounds, as EM wins some back."""
+"""Moves that take a component away. EM wins back about half of what they lose at first."""
 
 from collections.abc import Iterator
 
@@ -33,7 +33,7 @@ def merge(at: Position) -> Iterator[Move]:
         1
     )
     for index, pair in enumerate(pairs.tolist()):
-        yield Move("merge", tuple(pair), merged.part([index]), min(gains[index], 0.0))
+        yield Move("merge", tuple(pair), merged.part([index]), min(gains[index], 0.0) / 2)
 
 
 def removal(at: Position) -> Iterator[Move]:
@@ -50,7 +50,7 @@ def removal(at: Position) -> Iterator[Move]:
         -mixture.weights + 1e-12
     )
     for k in np.argsort(-gains)[:2].tolist():
-        yield Move("removal", (k,), gain=min(gains[k], 0.0), measured=False)
+        yield Move("removal", (k,), gain=min(gains[k], 0.0) / 2, measured=False)
     if at.noise_log_density is not None:
         k = int(mixture.factors.offsets[:-1].argmin())
         weight = min(mixture.noise + float(mixture.weights[k]), max(mixture.noise, 0.2))

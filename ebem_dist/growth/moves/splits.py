@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ebem_dist.growth.criteria import mdl_price
 from ebem_dist.growth.moves.halves import by_likelihood, principal_axis, spectral
 from ebem_dist.growth.moves.move import Move, Position
 from ebem_dist.growth.survey import Split, Survey
@@ -66,5 +67,4 @@ def _tried(at: Position, components: list[int], among: list[int] | None = None) 
 def _move(survey: Survey, k: int, found: Split) -> Move:
     weight, size, gain = survey.mixture.weights[k], max(survey.sizes[k], 2), found.gain or 0.0
     halves = Mixture(found.halves.weights * weight, found.halves.means, found.halves.covariances)
-    chance = (survey.family.component_parameters + 1) * math.log(size) / (2 * size)
-    return Move("split", (k,), halves, weight * gain, gain > chance)
+    return Move("split", (k,), halves, weight * gain, gain > mdl_price(survey.family, size))
