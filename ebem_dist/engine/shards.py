@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 from ebem_dist.arrays import Array
 from ebem_dist.engine.tasks import FAN_IN, Engine, merged, task
 from ebem_dist.errors import InputError
+from ebem_dist.growth.schedule import MAX_PASSES
 from ebem_dist.mixture.block import Block, Frame, Inspection, Query, pack
 from ebem_dist.mixture.data import Data
 from ebem_dist.mixture.summary import (
@@ -237,6 +238,8 @@ class _Packed(Data):
             result = Inspection(*kept) if len(kept) > 1 else kept[0]
         else:
             work, name = _Pass(function, merge, frame, query, arguments), function.__name__
+            most = max(MAX_PASSES, self.passes)
+            source.engine.progress.update(done=self.passes - 1, total=most, unit="passes at most")
             held = self._held(query.means.dtype)
             lazy = [task(name, work.over_blocks, blocks, i) for i, blocks in enumerate(held)]
             streamed = list(enumerate(source.shards))[len(held) :]

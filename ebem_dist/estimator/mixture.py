@@ -122,9 +122,9 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
 
     def predict_class(self, X: Any, n_classes: int | None = None) -> Any:
         """Each row's cluster of components, from 0, out of `n_classes` if that is given."""
-        model = self._model
-        if n_classes is not None and not 1 <= n_classes <= len(model.mixture):
-            raise UsageError(f"n_classes is {n_classes}. Give 1 to {len(model.mixture)}.")
+        check_is_fitted(self, "_fitted")
+        if n_classes is not None:
+            require("n_classes", n_classes, Integral, 1)
         grouping = self._grouping if n_classes is None else grouping_of(self._fitted, n_classes)
         return self._apply(X, _labels, grouping.model, np.intp)
 

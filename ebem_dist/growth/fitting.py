@@ -9,8 +9,7 @@ import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.grouping.modes import group
-from ebem_dist.grouping.valleys import confirmed_valleys, modelled_valleys
+from ebem_dist.grouping.tree import ClassTree, class_tree
 from ebem_dist.growth import notes, schedule
 from ebem_dist.growth.context import FitContext
 from ebem_dist.growth.criteria import Gaussianity, Length
@@ -24,6 +23,7 @@ from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.data import Data, MemoryData
 from ebem_dist.mixture.em import Fit, em
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.mixture.summary import (
     Summary,
     collapse,
@@ -35,7 +35,6 @@ from ebem_dist.mixture.summary import (
 
 _SCARCE = 10
 """Under this many points per parameter, simpler covariances are tried too."""
-_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class RowSource(Protocol):
@@ -119,12 +118,15 @@ class _Growth:
         elif not self.options.pixels:
             self._polish(search)
         best, rejected = search.best, search.runner_up
+        criterion = self.context.criterion
+        by_gap = isinstance(criterion, Gaussianity) and criterion.log_volume is None
         self.history[-1] = self._step(best, search.gaps, keep=True)
         result = self._result(best.fit, self._stop(search))
         return replace(
             result,
             passes=0 if search.stage.is_sample else search.stage.data.passes,
             feature_gains=gains,
+            threshold=criterion.threshold if by_gap else None,  # type: ignore[attr-defined]
             rejected=rejected and self._step(rejected, np.full(rejected.count, np.nan), keep=False),
         )
 
@@ -246,11 +248,7 @@ class _Growth:
         if not keep:
             return step
         mixture = coordinates.restore(fit.mixture)
-        # Low to high, and so dark to light. Unequal weights keep pure colours from tying.
-        d = mixture.dimension
-        order = np.argsort(
-            mixture.means @ (_LUMA if d == 3 else 0.9 ** np.arange(d)), kind="stable"
-        )
+        order = np.argsort(mixture.levels, kind="stable")
         return step._replace(gaps=gaps[order], mixture=mixture.replace(order))
 
     def _stop(self, search: GrowthSearch) -> Stop:
@@ -283,33 +281,23 @@ class _Growth:
             notes.reason(stop, count),
             self.covariance_type,
             last.log_likelihood,
-            self._valleys(last.mixture),
-            found.iterations,
-            found.converged,
+            iterations=found.iterations,
+            converged=found.converged,
+            tree=self._tree(predictor) if self.options.grouped else None,
             resolution=np.array(self.context.resolution),
             stop=stop,
             notes=(doubt, *remarks) if doubt else tuple(remarks),
             doubtful=doubt is not None,
         )
 
-    def _valleys(self, mixture: Mixture) -> Array:
-        context, summary = self.context, self.summary
-        standard, frame = context.coordinates.standardise(mixture), context.coordinates.frame
-        if not self.options.grouped:
-            return modelled_valleys(standard)
-        size = min(max(8192, 1000 * len(mixture)), 1 << 17)
-        rows, weights = thin(summary.rows, summary.weights, size, self.rng)
-        counts = weights * (min(context.observations(weights), size) / weights.sum())
-        prepared = replace(context.predictor(mixture), preparation=frame.preparation)
-        rows = np.nan_to_num((prepared.coordinates(rows) - frame.centre) / frame.scale)
-        blur = np.sqrt(context.family.blur)
-        if blur.any():
-            # Each observation gets its own noise, or the lattice itself would show as valleys.
-            if len(rows) < counts.sum() / 2:
-                rows = np.repeat(rows, np.rint(counts).astype(np.intp), axis=0)
-                counts = np.ones(len(rows))
-            rows = rows + blur * self.rng.standard_normal(rows.shape)
-        return confirmed_valleys(standard, np.ascontiguousarray(rows.clip(-1e12, 1e12)), counts)
+    def _tree(self, predictor: Predictor) -> ClassTree:
+        context, raw = self.context, self.raw
+        weights = raw.weights if len(raw.rows) == raw.size else raw.weights / raw.weights.min()
+        counts = weights * (context.observations(weights) / weights.sum())
+        resolution = np.sqrt(context.family.blur) * context.coordinates.frame.scale
+        return class_tree(
+            predictor, raw.rows, counts, resolution=resolution, seed=self.options.seed
+        )
 
     def _select_features(self, sample: Sample) -> Array:
         """Fit, drop the columns that add nothing, and fit again until none is dropped."""
@@ -339,4 +327,4 @@ class _Growth:
         options = FitOptions(max_components=8, noise=False, seed=self.options.seed)
         alone = fit(Rows(column[:, None], weights), options)
         gain = alone.log_likelihood - alone.history[0].log_likelihood
-        return gain if group(alone.predictor, alone.valleys).model.classes == 1 else 0.0
+        return gain if alone.tree and alone.tree.count == 1 else 0.0

@@ -30,7 +30,7 @@ class FitOptions(Search):
     drawn: int = 1024
     """The fewest rows to draw for each component, from which its gap is read."""
     grouped: bool = True
-    """Whether components may be grouped later, so that their valleys are worth confirming."""
+    """Whether components may be grouped later, so that their tree is worth building."""
     pixels: bool = False
     """The rows are an image's: see them at its resolution, and number them dark to light."""
     tuning: Tuning = field(default_factory=Tuning)

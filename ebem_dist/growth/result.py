@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebem_dist.arrays import Array
+from ebem_dist.grouping.tree import ClassTree
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
 
@@ -47,8 +48,7 @@ class FitResult:
     """`stop` in plain words, as a clause."""
     covariance_type: str
     log_likelihood: float
-    valleys: Array = field(default_factory=lambda: np.empty((0, 0)))
-    """(K, K) depths of the valleys between components, from which they are grouped."""
+    valleys: Array | None = None
     iterations: int = 0
     converged: bool = True
     passes: int = 0
@@ -57,6 +57,10 @@ class FitResult:
     """Nats per point that each column adds to the clustering, where features were selected."""
     resolution: Array | None = None
     """For each column of the mixture, the σ of the noise through which it was seen."""
+    tree: ClassTree | None = None
+    """How the components group into classes. Without it, one is built from the predictor."""
+    threshold: float | None = None
+    """What the Gaussianity had to get under, where that ended growth."""
     stop: Stop = Stop.UNRECORDED
     notes: tuple[str, ...] = ()
     """Sentences for the user on what the fit decided by itself, and on what to try."""

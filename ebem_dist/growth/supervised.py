@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.grouping.valleys import modelled_valleys
 from ebem_dist.growth import notes
 from ebem_dist.growth.context import FitContext
 from ebem_dist.growth.fitting import Rows, fit
@@ -49,9 +48,8 @@ def fit_classes(
         notes.reason(Stop.TRAINED, len(mixture)),
         options.covariance_type.replace("auto", "full"),
         likelihood,
-        modelled_valleys(predictor.reduced),
-        max(result.iterations for result in results),
-        all(result.converged for result in results),
+        iterations=max(result.iterations for result in results),
+        converged=all(result.converged for result in results),
         resolution=np.array(context.resolution),
         stop=Stop.TRAINED,
         notes=tuple(notes.remarks(context, options)),

@@ -10,6 +10,8 @@ import numpy as np
 from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
 
+_LUMA = np.array([0.299, 0.587, 0.114])
+
 
 class Factors(NamedTuple):
     """What `kernels` needs of a mixture; `shifts` is `-whiteners @ means`."""
@@ -55,6 +57,16 @@ class Mixture:
     def entropies(self) -> Array:
         """Each component's entropy, the largest that its covariance allows (thesis 3.12)."""
         result: Array = np.log(self.weights) - self.factors.offsets[:-1] + self.dimension / 2
+        return result
+
+    @property
+    def levels(self) -> Array:
+        """(K,): the key by which components and classes are numbered, low to high (dark to light).
+
+        Unequal weights keep pure colours from tying.
+        """
+        d = self.dimension
+        result: Array = self.means @ (_LUMA if d == 3 else 0.9 ** np.arange(d))
         return result
 
     @property
