@@ -26,6 +26,8 @@ class Sample(NamedTuple):
     """(n,): the likeliest component of each. Every component has at least one."""
     points: Array
     """(n, at most d): the same rows, with ties broken, in units of the components' usual width."""
+    scattered: Array
+    """(K,): whether breaking ties has spread a component's points well beyond its own width."""
 
     @classmethod
     def of(
@@ -52,6 +54,9 @@ class Sample(NamedTuple):
         widths = np.sqrt(np.einsum("k,kii->i", mixture.weights, mixture.covariances))
         blur = np.maximum(_tie_widths(values, widths), resolution)
         points = values + blur * rng.standard_normal(values.shape)
+        variances = np.einsum("kii->ki", mixture.covariances)[components]
+        spread = (blur**2 > 4 * variances).any(axis=1)
+        scattered = np.bincount(components, spread - 0.5, count) > 0
         lacking = (_RARE if thinned else 1) - np.bincount(components, minlength=count)
         added = np.repeat(np.arange(count), np.maximum(lacking, 0))
         draws = _draw(mixture, added, rng)
@@ -59,7 +64,8 @@ class Sample(NamedTuple):
         points = (np.concatenate([points, draws]) - centre) / widths
         if mixture.dimension > _MOST_AXES:
             points = points @ _leading_axes(points, (mixture.means - centre) / widths)
-        return cls(np.concatenate([values, draws]), np.concatenate([components, added]), points)
+        values, components = np.concatenate([values, draws]), np.concatenate([components, added])
+        return cls(values, components, points, scattered)
 
 
 def _observations(

@@ -8,7 +8,8 @@ from ebem_dist.arrays import Array
 from ebem_dist.grouping import merging
 from ebem_dist.grouping.borders import Borders, Pieces, moments
 from ebem_dist.grouping.graph import LINKS, Graph
-from ebem_dist.grouping.parts import halves, intervals, lifted
+from ebem_dist.grouping.intervals import by_intervals
+from ebem_dist.grouping.parts import halves, lifted
 from ebem_dist.grouping.sample import Sample
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
@@ -51,7 +52,7 @@ class ClassTree:
         merges = self.linkage[: max(self.most - (count or self.count), 0)]
         groups = np.unique(merging.top_nodes(merges, self.most), return_inverse=True)[1]
         mixture = self.leaves.mixture
-        levels = np.bincount(groups, mixture.weights * _levels(mixture))
+        levels = np.bincount(groups, mixture.weights * mixture.levels)
         order = np.argsort(levels / np.bincount(groups, mixture.weights), kind="stable")
         ranks: Array = np.argsort(order)
         return ranks[groups]
@@ -60,7 +61,7 @@ class ClassTree:
         """(K,): for each of the fit's components, the class that has most of it."""
         owners, leaves = self.owners(count), self.leaves.reduced
         if self._by_intervals(count):
-            owners = abs(leaves.means - self.cut(count).reduced.means.T).argmin(axis=1)
+            owners = self.cut(count).plain.predict(leaves.means, probabilities=True).probabilities.argmax(axis=1)
         shares = np.zeros((self.components.max() + 1, self.most))
         np.add.at(shares, (self.components, owners), leaves.weights)
         classes: Array = shares.argmax(axis=1)
@@ -74,12 +75,7 @@ class ClassTree:
         """The predictor of `count` classes, or of the automatic number; never of over `most`."""
         leaves, count = self.leaves, min(count or self.count, self.most)
         if self._by_intervals(count):
-            parts = intervals(leaves.reduced, self.owners(), count)
-            whole = replace(leaves, mixture=leaves.mixture.pooled(leaves.mixture.without()))
-            parts = lifted(whole, np.zeros(count, np.intp), parts)
-            parts = parts.replace(np.argsort(_levels(parts), kind="stable"))
-            mixture = leaves.mixture.replace(np.empty(0, np.intp), parts)
-            return replace(leaves, mixture=mixture, owners=np.arange(count))
+            return by_intervals(leaves, self.owners(), count)
         # A bridge that went to the class on one of its sides is shared with the other.
         owners = self.owners(count)
         own, first, second = owners[self.bridges].T
@@ -110,7 +106,7 @@ def class_tree(
     blur = np.zeros(predictor.reduced.dimension) if resolution is None else np.asarray(resolution)
     sample = Sample.of(predictor, rows, weights, blur, np.random.default_rng(seed))
     graph = Graph.of(sample.points)
-    members, components = _leaves(graph, sample.components)
+    members, components = _leaves(graph, sample)
     pieces = Pieces.of(graph, members)
     borders = Borders.of(graph, pieces)
     linkage = merging.completed(merging.merge(pieces, borders), pieces.sizes, pieces.centres)
@@ -124,13 +120,13 @@ def class_tree(
     )
 
 
-def _leaves(graph: Graph, components: Array) -> tuple[Array, Array]:
+def _leaves(graph: Graph, sample: Sample) -> tuple[Array, Array]:
     """Each point's leaf, and each leaf's component.
 
     A fit may lay one Gaussian over several clusters, or over the tails on both sides of one. So
     each component's points are taken apart into cells, which are merged again where they can be.
     """
-    least = LINKS + graph.points.shape[1]
+    components, least = sample.components, LINKS + graph.points.shape[1]
     cells = graph.cells(components, np.maximum(np.bincount(components) // _CELLS, least))
     pieces = Pieces.of(graph, cells)
     parents = np.zeros(len(pieces.sizes), np.intp)
@@ -138,6 +134,7 @@ def _leaves(graph: Graph, components: Array) -> tuple[Array, Array]:
     linkage = merging.merge(pieces, Borders.of(graph, pieces, within=parents))
     doubtful = np.maximum.accumulate(linkage[:, 2]) < merging.DOUBTFUL
     tops = merging.top_nodes(linkage[doubtful], len(parents))
+    tops[sample.scattered[parents]] = 0  # Where such a component's points lie is only chance.
     keys, members = np.unique(components * 2 * len(parents) + tops[cells], return_inverse=True)
     parents, sizes = keys // (2 * len(parents)), np.bincount(members)
 
@@ -190,9 +187,3 @@ def _bridges(pieces: Pieces, borders: Borders) -> Array:
         if len(opposite := sides[towards @ towards[0] < 0]):
             found.append((leaf, sides[0], opposite[0]))
     return np.array(found, np.intp).reshape(-1, 3)
-
-
-def _levels(mixture: Mixture) -> Array:
-    d = mixture.dimension
-    levels: Array = mixture.means @ ([0.299, 0.587, 0.114] if d == 3 else 0.9 ** np.arange(d))
-    return levels
