@@ -7,7 +7,6 @@ from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
 
 
-
 def lifted(predictor: Predictor, parents: Array, parts: Mixture) -> Mixture:
     """Parts of the components `parents`, from the space of the densities to all the columns.
 

@@ -61,7 +61,11 @@ class ClassTree:
         """(K,): for each of the fit's components, the class that has most of it."""
         owners, leaves = self.owners(count), self.leaves.reduced
         if self._by_intervals(count):
-            owners = self.cut(count).plain.predict(leaves.means, probabilities=True).probabilities.argmax(axis=1)
+            owners = (
+                self.cut(count)
+                .plain.predict(leaves.means, probabilities=True)
+                .probabilities.argmax(axis=1)
+            )
         shares = np.zeros((self.components.max() + 1, self.most))
         np.add.at(shares, (self.components, owners), leaves.weights)
         classes: Array = shares.argmax(axis=1)
