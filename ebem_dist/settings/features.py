@@ -1,7 +1,7 @@
 """The way to segment, what the model sees of an image, and how its label map is tidied."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from ebem_dist.settings.declare import IMAGES, Effect, Words, setting
 
@@ -19,12 +19,29 @@ class Segmenting:
     unlabelled: str | None = setting(
         None, "The mask or column value that is no class, or 'none'.", "VALUE", only=None
     )
-    features: Literal["raw", "rgb", "lab", "chromaticity", "he"] = setting(
-        "raw", "What the model sees of a pixel; raw and rgb are the values as stored."
+    features: str = setting(
+        "auto",
+        "What the model sees: raw, lab, chromaticity, he, filters, texture or learned[:MODEL]. "
+        "auto is raw, unless masks show that something else is better.",
+        "NAME",
+    )
+    normalise: bool | None = setting(
+        None,
+        "Even out each input's level, contrast and shading; by default only where masks call for it.",
+        only=None,
+        aliases=("normalize",),
     )
     channels: Words = setting(
         (), "Use only these channels, by name or number from 1.", "A,B", commas=True
     )
+
+    @property
+    def feature_name(self) -> str:
+        return self.features.partition(":")[0].lower()
+
+    @property
+    def feature_argument(self) -> str:
+        return self.features.partition(":")[2]
 
 
 @dataclass(frozen=True)

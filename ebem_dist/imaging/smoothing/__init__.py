@@ -44,14 +44,21 @@ def halo(ndim: int, strength: float, least: int) -> int:
 
 
 def smooth(features: Array, valid: Array | None, model: Predictor, strength: float = 1.0) -> Array:
-    """The class, from 1, of each pixel of (*spatial, d) features; 0 if invalid or not finite."""
+    """The class, from 1, of each pixel of (*spatial, d) features; 0 if invalid or all missing."""
     shape = features.shape[:-1]
     labels = np.empty(shape, np.uint8 if model.classes < 256 else np.uint16)
-    field = _PottsModel(model, len(shape), strength)
-    side = max(32, int((_BLOCK / len(model.columns)) ** (1 / len(shape))))
+    converts = not model.is_plain or (
+        features.dtype.kind == "f" and not np.isfinite(features).all()
+    )
+    field = _PottsModel(model.plain if converts else model, len(shape), strength)
+    side = max(32, int((_BLOCK / model.reduced.dimension) ** (1 / len(shape))))
     for core in cut(shape, [side] * len(shape)):
         outer = with_halo(core, [sum(field.strides)] * len(shape), shape)
-        found = field.labels(features[outer], None if valid is None else valid[outer])
+        block = features[outer]
+        if converts:  # This also fills in a pixel's missing values, from those that it has.
+            rows = model.coordinates(block.reshape(-1, block.shape[-1]))
+            block = rows.reshape(*block.shape[:-1], -1)
+        found = field.labels(block, None if valid is None else valid[outer])
         labels[core] = found[within(core, outer)]
     return labels
 

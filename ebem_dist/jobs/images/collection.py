@@ -56,11 +56,13 @@ class Images(InputKind[OpenedImage]):
         return {}
 
     def pieces(self, one: OpenedImage) -> list[Patch]:
-        return patches(one, self._features, whole=not self.shares_model)
+        return patches(one, self._features, entire=not self.shares_model)
 
     def fit(self, engine: Engine, inputs: list[OpenedImage], memo: Checkpoint) -> FittedModel:
         assert isinstance(self.mode, SharedModel) and self._features is not None
-        return self.mode.fit(engine, inputs, self._features, memo, self.notes)
+        model = self.mode.fit(engine, inputs, self._features, memo, self.notes)
+        self._features = model.features
+        return model
 
     def branches(self) -> list[str]:
         own = self.settings.labelling

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ebem_dist.imaging.labelling import tally
+from ebem_dist.imaging.labelling import Layers, tally
 from ebem_dist.jobs.failures import failure
-from ebem_dist.jobs.images.modes.base import Layers, Segmented
+from ebem_dist.jobs.images.modes.base import Segmented
 from ebem_dist.jobs.images.patches import Patch
 from ebem_dist.jobs.ledger import add_up
 from ebem_dist.settings.labelling import Labelling

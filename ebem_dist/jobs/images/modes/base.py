@@ -8,16 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ebem_dist import windows
-from ebem_dist.arrays import Array, Window
-from ebem_dist.imaging.labelling import Finish, Labeller
+from ebem_dist.arrays import Window
+from ebem_dist.imaging.labelling import Finish, Labeller, Layers
+from ebem_dist.jobs.images.extraction import check_name
 from ebem_dist.jobs.images.patches import Patch
 from ebem_dist.model.label import Label
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings import Settings
 from ebem_dist.sources.images.header import Pixels
-
-Layers = dict[str, Array]
-"""Arrays of one window by name: "labels", and any of "confidence", "unexplained" and "pixels"."""
 
 
 class Segmented(NamedTuple):
@@ -30,6 +28,9 @@ class Segmented(NamedTuple):
 class Mode(ABC):
     settings: Settings
 
+    def __post_init__(self) -> None:
+        check_name(self.settings)
+
     @abstractmethod
     def segmenter(self, model: FittedModel | None) -> Callable[[Patch], Segmented]:
         """A function for the workers. `model` is the shared one, in the modes that have one."""
@@ -39,32 +40,20 @@ class Mode(ABC):
         tidying, legend = self.settings.tidying, model.legend
         strength = tidying.strength if tidying.smooth else None
         finish = Finish(strength, tidying.min_region, self.settings.labelling.confidence)
-        return Labeller(
-            model.features, legend.predictor, legend.numbers, finish, model.outlier_log_density
-        )
+        return Labeller(model.features, legend.predictor, legend.numbers, finish, model.outliers)
 
 
 def label_windows(
     labeller: Labeller, patch: Patch, held: Iterable[Pixels] | None = None
 ) -> Iterator[tuple[Window, Layers]]:
     """Label each window with a halo, so that no seam shows. `held` is a whole image, already read."""
-    shape, axes = patch.source.header.shape, patch.source.header.axes
-    halo = labeller.finish.halo(len(axes.replace("t", "")))
-    halos = [0 if axis == "t" else halo for axis in axes]
-    wide = [windows.with_halo(window, halos, shape) for window in patch.windows]
+    wide = [patch.widen(window, labeller.widen) for window in patch.windows]
     for pixels, window, outer in zip(
         held or patch.source.read(wide), patch.windows, wide, strict=True
     ):
-        layers = _by_time(labeller, patch.selected(pixels), pixels.valid, axes)
-        layers["pixels"], inner = pixels.values, windows.within(window, outer)
-        yield window, {name: layer[inner] for name, layer in layers.items()}
-
-
-def _by_time(labeller: Labeller, selected: Array, valid: Array | None, axes: str) -> Layers:
-    """Time points are labelled one by one, so that smoothing stays in space."""
-    if axes[0] != "t":
-        return labeller.layers(selected, valid)
-    frames = [
-        labeller.layers(s, None if valid is None else valid[t]) for t, s in enumerate(selected)
-    ]
-    return {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}
+        inner = windows.within(window, outer)
+        frames = [labeller.layers(*frame) for frame in patch.frames(pixels, outer, inner)]
+        layers = frames[0]
+        if patch.timed:
+            layers = {name: np.stack([frame[name] for frame in frames]) for name in layers}
+        yield window, layers | {"pixels": pixels.values[inner]}

@@ -7,6 +7,7 @@ from ebem_dist.engine.tasks import Engine
 from ebem_dist.imaging.features import Features
 from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
 from ebem_dist.jobs.images.colours import count_colours
+from ebem_dist.jobs.images.extraction import asked_features, fit_to_grids, needs_grids, sample_grids
 from ebem_dist.jobs.images.inputs import OpenedImage
 from ebem_dist.jobs.images.modes.base import Mode, Segmented, label_windows
 from ebem_dist.jobs.images.patches import Patch, patches
@@ -22,6 +23,19 @@ class SharedModel(Mode):
         memo: Checkpoint,
         notes: list[str],
     ) -> FittedModel:
+        features = asked_features(engine, images, features, self.settings)
+        if needs_grids(features):
+            with engine.progress.stage("Finding features"):
+                grids = sample_grids(engine, images, features, self.settings.fitting.seed)
+                found = fit_to_grids(grids, features, self.settings)
+            if isinstance(found, FittedModel):
+                return found
+            features, grids = found, []
+            if features.reduction:
+                notes.append(
+                    f"The {len(features.chosen)} bands were reduced to the "
+                    f"{len(features.names)} axes that hold the most signal."
+                )
         pieces, d = [p for image in images for p in patches(image, features)], len(features.names)
         if features.key_bits:
             with engine.progress.stage("Counting colours", len(images), "images"):
