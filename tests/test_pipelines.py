@@ -95,11 +95,11 @@ def test_a_pipelines_suggestions_are_settings(path):
 
 
 def test_a_job_file_as_windows_saves_it(tmp_path):
-    text = START.replace("segment", "Segment") + 'min-region = 9\nfeatures = "Lab"\n'
+    text = START.replace("segment", "Segment") + 'min-region = 9\nlayout = "Packed"\n'
     text += "masks = 'C:\\new'\n[group]\npore = [1, 2]\ngrain = 3\n"
     (tmp_path / "job.toml").write_text(text, "utf-8-sig", newline="\r\n")
     assert Job.load(tmp_path / "job.toml", {}).given == {
-        "features": "lab",
+        "layout": "packed",
         "masks": "C:\\new",
         "group": ("pore=1,2", "grain=3"),
         "min_region": 9,

@@ -122,10 +122,18 @@ def test_blocks_leave_no_seam(shape, monkeypatch):
 def test_what_invalid_pixels_hold_does_not_matter():
     features, valid, _ = scene((40, 50))
     expected = smooth(features, valid, MODEL)
-    features[~valid, 0] = np.nan
+    features[~valid] = np.nan
     np.testing.assert_array_equal(smooth(features, None, MODEL), expected)
     features[~valid] = 1e308
     np.testing.assert_array_equal(smooth(features, valid, MODEL), expected)
+
+
+def test_a_pixel_that_lacks_a_value_is_judged_by_the_rest():
+    features, _, truth = scene((80, 80))
+    features[20:60, 20:60, 1] = np.nan
+    labels = smooth(features, None, MODEL)
+    assert labels.all()
+    assert (labels == truth)[20:60, 20:60].mean() > 0.9
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])

@@ -60,7 +60,8 @@ def survey_levels(
     engine: Engine, images: Sequence[OpenedImage], features: Features
 ) -> list[Levels]:
     """Those of a few readable images from all over the collection."""
-    step, causes = -(-len(images) // _SURVEYED_IMAGES), {}
+    step = -(-len(images) // _SURVEYED_IMAGES)
+    causes: dict[str, InputError] = {}
     for start in range(step):
         patches = [Patch(image, [], features) for image in images[start::step]]
         found, failed = _on_workers(engine, "survey", _levels, patches)
