@@ -11,7 +11,7 @@ from ebem_dist.arrays import Array, Window
 from ebem_dist.engine.shards import Unreadable
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputCrashed, InputEmpty, InputError, UsageError
-from ebem_dist.grouping.valleys import modelled_valleys
+from ebem_dist.grouping.tree import ClassTree
 from ebem_dist.growth.fitting import Rows
 from ebem_dist.growth.result import FitResult, Step, Stop
 from ebem_dist.imaging.areas import AreaOptions, fit_areas
@@ -178,6 +178,6 @@ def fit_to_grids(
     likelihood = float(predictor.log_densities(rows).mean())
     step = Step("areas", likelihood, np.full(len(mixture), np.nan), mixture)
     reason = "the number of classes was given" if options.count else "the classes left are distinct"
-    result = FitResult(predictor, [step], reason, "full", likelihood, modelled_valleys(mixture))
-    result = replace(result, stop=Stop.GIVEN if options.count else Stop.NO_GAIN)
+    stop, tree = Stop.GIVEN if options.count else Stop.NO_GAIN, ClassTree.of_classes(predictor)
+    result = FitResult(predictor, [step], reason, "full", likelihood, stop=stop, tree=tree)
     return FittedModel.of(result, features.names, features, Rows(rows).summary(own.seed))

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from ebem_dist.arrays import Array
 from ebem_dist.engine.shards import Unreadable
 from ebem_dist.engine.tasks import Engine
