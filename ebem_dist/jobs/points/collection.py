@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ebem_dist.engine.shards import Shards, shard
-from ebem_dist.engine.tasks import Engine
+from ebem_dist.engine.tasks import Engine, task
 from ebem_dist.errors import InputError
 from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
 from ebem_dist.jobs.kind import InputKind, Writer
+from ebem_dist.jobs.points.normalising import Normaliser, normaliser_of
 from ebem_dist.jobs.points.spans import Span, label_spans
 from ebem_dist.jobs.points.training import train
 from ebem_dist.model.record import FittedModel
@@ -34,6 +35,7 @@ from ebem_dist.store.folder import Folder
 @dataclass
 class Points(InputKind[Table]):
     _selection: Selection = field(default=Selection(()), init=False)
+    _normalisers: dict[str, Normaliser] = field(default_factory=dict, init=False)
 
     def entries(self, inputs: Sequence[str]) -> list[Entry]:
         own, skip = self.settings.running, [self.output.url]
@@ -71,7 +73,24 @@ class Points(InputKind[Table]):
                 self._check(table, model, max(bases, key=bases.__getitem__, default=""))
             except InputError as error:
                 causes[name] = error
+        if self.settings.segmenting.normalise:
+            usable = [table for name, table in inputs.items() if name not in causes]
+            causes |= self._measure_levels(engine, usable, model)
         return causes
+
+    def _measure_levels(
+        self, engine: Engine, tables: list[Table], model: FittedModel | None
+    ) -> dict[str, InputError]:
+        transforms = model.predictor.preparation.transforms if model else self._transforms()
+        tasks = [task("levels", normaliser_of, one, self._selection, transforms) for one in tables]
+        found = dict(zip((one.entry.name for one in tables), engine.gather(tasks), strict=True))
+        self._normalisers = {n: one for n, one in found.items() if isinstance(one, Normaliser)}
+        return {name: one for name, one in found.items() if isinstance(one, InputError)}
+
+    def _transforms(self) -> tuple[str, ...]:
+        """For each feature: that of --transform, or else the one that its format calls for."""
+        given = self.settings.fitting.transform
+        return tuple(given or usual or "none" for usual in self._selection.transforms)
 
     def _check(self, table: Table, model: FittedModel | None, basis: str) -> None:
         """Raise unless the table's columns mean what those of the others, or the model's, mean."""
@@ -105,11 +124,15 @@ class Points(InputKind[Table]):
         return [otherwise if one == "none" else True for one in transforms]
 
     def pieces(self, one: Table) -> list[Span]:
-        return [Span(one, self._selection, start) for start in range(0, one.rows, one.shard_rows)]
+        normaliser, starts = (
+            self._normalisers.get(one.entry.name),
+            range(0, one.rows, one.shard_rows),
+        )
+        return [Span(one, self._selection, start, normaliser) for start in starts]
 
     def fit(self, engine: Engine, inputs: list[Table], memo: Checkpoint) -> FittedModel:
         names, options = self._selection.features, fit_options(self.settings, None)
-        transforms = tuple(transform or "none" for transform in self._selection.transforms)
+        transforms = self._transforms()
         if self.settings.fitting.transform is None and (used := set(transforms) - {"none"}):
             options = replace(options, transform=transforms)
             self.notes.append(

@@ -11,6 +11,7 @@ from ebem_dist.arrays import Array
 from ebem_dist.engine.shards import Weighted
 from ebem_dist.imaging.labelling import tally
 from ebem_dist.jobs.failures import failure, steady
+from ebem_dist.jobs.points.normalising import Normaliser
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings.labelling import Labelling
 from ebem_dist.sources.tables import reading
@@ -28,6 +29,7 @@ class Span:
     table: Table
     selection: Selection
     start: int
+    normaliser: Normaliser | None = None
 
     @property
     def name(self) -> str:
@@ -43,8 +45,8 @@ class Span:
 
     def read(self) -> Iterator[Weighted]:
         with steady(self.table.entry):
-            found = reading.read_rows(self.table, self.selection, self.start, self.stop)
-        yield found
+            rows, weights = reading.read_rows(self.table, self.selection, self.start, self.stop)
+        yield (self.normaliser(rows) if self.normaliser else rows), weights
 
 
 def label_spans(
@@ -61,8 +63,8 @@ def label_spans(
 
 def _label_span(generation: Folder, model: FittedModel, settings: Labelling, span: Span) -> Record:
     table, name = span.table, span.name
+    [(rows, _)] = span.read()
     with steady(table.entry):
-        rows = reading.read_rows(table, span.selection, span.start, span.stop)[0]
         ids = reading.read_identifiers(table, span.selection, span.start, span.stop)
     pieces = (rows[at : at + _AT_ONCE] for at in range(0, len(rows), _AT_ONCE))
     found = [_predict(model, settings, piece) for piece in pieces]
