@@ -39,11 +39,12 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
+      ttlSecondsAfterFinished: 3600
       backoffLimit: 3   # each attempt goes on from the last
       podFailurePolicy:
         rules:   # wrong usage and unreadable inputs are not mended by another attempt
           - action: FailJob
-            onExitCodes: {containerName: ebem, operator: In, values: [2, 3]}
+            onExitCodes: {containerName: ebem, operator: In, values: [2, 3, 4]}
       template:
         spec:
           serviceAccountName: ebem
@@ -58,6 +59,9 @@ spec:
                 - --output=s3://my-bucket/labels.zarr
                 - --cluster=/opt/ebem/cluster_configs/kubernetes.yaml
                 - --log-json
+              env:   # so that the Dask cluster is deleted with this pod, even if the command is killed
+                - {name: EBEM_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+                - {name: EBEM_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
               envFrom:
                 - secretRef: {name: ebem-s3}
               resources:

@@ -35,14 +35,16 @@ class OutlierRule:
         if rows is None:
             rows, weights, _ = draw(predictor, _DRAWN)
         densities = predictor.log_densities(rows)
-        known = np.isfinite(densities) & np.isfinite(rows).all(axis=1)
+        known = np.isfinite(densities)
         if not known.any():
             return cls.of(predictor)
         weights = None if weights is None else weights[known]
         least = np.quantile(densities[known], OUTLIER_SHARE, weights=weights, method="inverted_cdf")
-        if predictor.reduced.dimension == rows.shape[1]:
+        if len(predictor.columns) == rows.shape[1]:
             return cls(float(least) - 1e-6)
-        basis, values = _sides(predictor, rows[known][:: known.sum() // _DRAWN + 1])
+        rows = rows[known][:: known.sum() * len(predictor.columns) // (8 * _DRAWN) + 1]
+        basis, values = _sides(predictor, rows)[0], predictor.complete(rows)
+        values = np.where(np.isnan(prepared := predictor.prepare(rows)), values, prepared)
         centre, spread = basis[:, 1:].mean(axis=0), basis[:, 1:].std(axis=0) + 1e-300
         standard = np.column_stack([basis[:, 0], (basis[:, 1:] - centre) / spread])
         regression = np.linalg.lstsq(standard, values)[0]
@@ -50,7 +52,9 @@ class OutlierRule:
         regression[0] -= centre @ regression[1:]
         usual = np.quantile(abs(values - basis @ regression), 1 - OUTLIER_SHARE, axis=0)
         floor = _SLACK * values.std(axis=0) + 1e-6 * abs(values).max(axis=0)
-        return cls(float(least) - 1e-6, regression, 2 * usual + floor)
+        # Of a column that had no values, nothing is known.
+        limits = np.where(np.isnan(prepared).all(axis=0), np.inf, 2 * usual + floor)
+        return cls(float(least) - 1e-6, regression, limits)
 
     def flags(self, predictor: Predictor, rows: Array, log_densities: Array) -> Array:
         """Whether each of (n, d) rows, whose log-densities these are, is badly explained."""
@@ -65,17 +69,18 @@ class OutlierRule:
 
 def _sides(predictor: Predictor, rows: Array) -> tuple[Array, Array]:
     """The regression's inputs, after a column of ones, and its outputs."""
-    basis = np.column_stack([np.ones(len(rows)), rows[:, predictor.columns]])
-    return basis, rows.astype(np.float64)
+    basis = np.column_stack([np.ones(len(rows)), predictor.coordinates(rows)])
+    return basis, predictor.prepare(rows).astype(np.float64)
 
 
 def draw(predictor: Predictor, size: int) -> tuple[Array, Array, Array]:
     """About `size` rows, equally many from each Gaussian: the rows, weights and components."""
     mixture, rng = predictor.mixture, np.random.default_rng(0)
-    each = max(64, size // len(mixture))
-    variances, axes = np.linalg.eigh(mixture.covariances)  # They may be singular in all columns.
-    roots = axes * np.sqrt(variances.clip(0))[:, None, :]
-    normal = rng.standard_normal((len(mixture), each, mixture.dimension))
-    rows = mixture.means[:, None] + normal @ roots.transpose(0, 2, 1)
+    each, parts = max(64, size // len(mixture)), []
+    for mean, covariance in zip(mixture.means, mixture.covariances, strict=True):
+        scale = np.sqrt(covariance.diagonal()).clip(1e-150)
+        # Taken over all columns, a covariance may be singular.
+        root = np.linalg.cholesky(covariance / np.outer(scale, scale) + 1e-9 * np.eye(len(mean)))
+        parts.append(mean + rng.standard_normal((each, len(mean))) @ root.T * scale)
     components = np.repeat(np.arange(len(mixture)), each)
-    return rows.reshape(-1, mixture.dimension), mixture.weights[components] / each, components
+    return predictor.original(np.concatenate(parts)), mixture.weights[components] / each, components

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from ebem_dist.estimator import EBEM
+    from ebem_dist.jobs.objects import ImageObjects
     from ebem_dist.model.record import FittedModel
 
 
@@ -315,6 +316,29 @@ class Store:
         from ebem_dist.estimator import EBEM
 
         return EBEM.of(self.fitted(name))
+
+    def objects_of(self, name: str) -> "ImageObjects":
+        """One image's objects, part by part. They are measured now unless they are stored."""
+        from ebem_dist.display.originals import Original
+        from ebem_dist.jobs.objects import ImageObjects
+
+        if self.kind != "images":
+            raise UsageError(f"{self.url} holds points, and only images have objects.")
+        return ImageObjects(
+            self.root, self.record(name), lambda: Original.of(self.generation, self.record(name))
+        )
+
+    @cached_property
+    def objects(self) -> Any:
+        """A pandas frame with a row for each connected object, under scikit-image's names."""
+        import pandas as pd
+
+        frames = [own.frame(part) for own in map(self.objects_of, self.names) for part in own.parts]
+        return pd.concat(frames or [pd.DataFrame()], ignore_index=True)
+
+    def instances(self, name: str | None = None) -> Any:
+        """A Dask array in which each pixel has its number in the column "object", or 0."""
+        return self.objects_of(name or self._only_name()).to_dask()
 
     @cached_property
     def table(self) -> Any:

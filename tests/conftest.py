@@ -11,6 +11,10 @@ from PIL import Image
 COLOURS = np.array([[40, 40, 90], [200, 60, 50], [90, 200, 110], [235, 230, 200]])
 
 
+def pytest_addoption(parser):
+    parser.addoption("--histories", type=int, default=8, help="How many random histories to try.")
+
+
 def picture(seed, shape=(48, 64), colours=COLOURS, noise=6):
     """Blocks of noisy colour, dark to light, and each pixel's index into `colours`."""
     rng = np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """Where a run's tasks go, and how much they may use."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -22,6 +23,9 @@ _TASK = 300e6
 class Resources(Running):
     """The settings of a run, and what follows from them for a cluster on this machine."""
 
+    task_memory: float = _TASK
+    """Bytes that the largest task needs."""
+
     @property
     def embedded_memory(self) -> int:
         """Bytes for all the processes together."""
@@ -29,9 +33,18 @@ class Resources(Running):
 
     @property
     def embedded_workers(self) -> int:
-        """As many as were asked for, or as the job's cores and memory allow."""
+        """As many as were asked for or as there are cores, if the memory allows."""
         room = (self.embedded_memory - PROCESS) / self._worker_memory
-        return self.workers or max(1, min(resource_limits.cores(), int(room)))
+        if self.workers and not self.memory:
+            return self.workers
+        return max(1, min(self.workers or resource_limits.cores(), int(room)))
+
+    @property
+    def most_task_memory(self) -> float:
+        """What a task can have if it runs alone. Another machine's memory is not known."""
+        if self.scheduler or self.cluster:
+            return math.inf
+        return max(_TASK, self.embedded_memory - PROCESS * (1 + bool(self.processes)))
 
     def describe(self) -> str:
         if self.scheduler or self.cluster:
@@ -42,7 +55,7 @@ class Resources(Running):
 
     @property
     def _worker_memory(self) -> float:
-        return _TASK + PROCESS * bool(self.processes)
+        return max(_TASK, self.task_memory) + PROCESS * bool(self.processes)
 
 
 def memory_size(value: object, shown: str) -> int:

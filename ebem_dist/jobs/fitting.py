@@ -18,9 +18,15 @@ from ebem_dist.store.folder import Damaged, Folder
 
 def fit_options(settings: Settings, features: Features | None) -> FitOptions:
     """The options for points, or for pixels with these features."""
-    own = settings.fitting
+    own, groups = settings.fitting, settings.labelling.group
+    classes = int(groups[0]) if groups and groups[0].isdigit() else 1
     options = FitOptions(
-        n_components=own.k, seed=own.seed, resolution=own.resolution, **own.search_values()
+        n_components=own.k,
+        seed=own.seed,
+        resolution=own.resolution,
+        min_components=classes,
+        transform=own.transform or "none",
+        **own.search_values(),
     )
     if features is None:
         return options

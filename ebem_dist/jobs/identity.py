@@ -13,10 +13,11 @@ from ebem_dist import fs
 from ebem_dist.errors import InputError
 from ebem_dist.sources.listing.entry import Entry, entry_of
 from ebem_dist.store.folder import checksum
+from ebem_dist.store.format1 import NO_DIGEST
 from ebem_dist.store.records import Record
 
-_MOST_DIGESTED = 1 << 25
-"""Bytes. Two larger files do not share a name, a size and a modification time by chance."""
+_BLOCK, _BLOCKS = 1 << 18, 32
+"""A file of up to so many blocks is digested whole. Of a larger one, so many are, evenly spread."""
 Address = tuple[tuple[str, ...], str, str]
 
 
@@ -28,12 +29,15 @@ def address(entry: Entry) -> Address:
 
 
 def digest(entry: Entry) -> str:
-    """The size and checksum of a small local file; otherwise nothing."""
-    if len(entry.paths) > 1 or entry.size > _MOST_DIGESTED or fs.is_url(entry.paths[0]):
+    """The size and a checksum of a local file; otherwise nothing."""
+    if len(entry.paths) > 1 or fs.is_url(path := entry.paths[0]):
         return ""
     try:
-        return f"{entry.size}-{checksum(fs.read_bytes(entry.paths[0]))}"
-    except InputError:  # A Zarr folder; or a file whose reader will say what is wrong.
+        if entry.size <= _BLOCK * _BLOCKS:
+            return f"{entry.size}-{checksum(fs.read_bytes(path))}"
+        starts = ((entry.size - _BLOCK) * index // (_BLOCKS - 1) for index in range(_BLOCKS))
+        return f"{entry.size}-{checksum(b''.join(fs.read(path, at, at + _BLOCK) for at in starts))}"
+    except (InputError, OSError):  # A Zarr folder; or a file whose reader will say what is wrong.
         return ""
 
 
@@ -87,9 +91,11 @@ class _Strays:
 
 
 def _same_contents(record: Record, entry: Entry, contents: str) -> bool:
-    if record.digest:
+    if record.digest not in ("", NO_DIGEST):
         return record.digest == contents
-    return record.fingerprint.partition("+")[0] == entry.fingerprint.partition("+")[0]
+    # Format 1 knew an input by its name alone. Here its size must be the same too.
+    by_name = record.digest == NO_DIGEST and record.name == entry.name
+    return by_name or record.fingerprint.partition("+")[0] == entry.fingerprint.partition("+")[0]
 
 
 def _has_left(record: Record, paths: Sequence[str]) -> bool:
@@ -200,6 +206,6 @@ def _followed(record: Record, moves: Iterable[tuple[str, str]]) -> tuple[str, ..
         )
         if paths and exists(paths[0]) and (node := fs.look_up(paths[0])):
             entry = entry_of(record.name, node)
-            if not record.digest or record.digest == digest(entry):
+            if record.digest in ("", NO_DIGEST, digest(entry)):
                 return paths
     return ()

@@ -48,6 +48,10 @@ class InputKind(ABC, Generic[Input]):
     def opener(self) -> Callable[[Entry], Input]:
         """A function for the workers, which raises InputError for what cannot be used."""
 
+    def task_memory(self, one: Input) -> float:
+        """Bytes that a task needs for this input, where that is more than a window or shard takes."""
+        return 0
+
     @abstractmethod
     def admit(
         self, engine: Engine, inputs: dict[str, Input], model: FittedModel | None

@@ -7,6 +7,8 @@ from enum import StrEnum
 from itertools import chain
 from typing import Any
 
+from dask.utils import format_bytes
+
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import EbemError, InputCrashed, InputError, UsageError
 from ebem_dist.fs import redact
@@ -214,7 +216,7 @@ class Opened:
     digests: dict[str, str]
 
 
-def open_inputs(plan: RunPlan, engine: Engine) -> Opened:
+def open_inputs(plan: RunPlan, engine: Engine, most_memory: float) -> Opened:
     """Read the headers of the inputs to do, for a run and for a dry run alike."""
     todo, kind = plan.changes.todo, plan.kind
     found: dict[str, Any] = {}
@@ -225,6 +227,13 @@ def open_inputs(plan: RunPlan, engine: Engine) -> Opened:
         for name, one, contents in results:
             found[name], digests[name] = one, contents
         engine.progress.update(done=len(found))
+    for name, one in found.items():
+        if not isinstance(one, Record) and (needed := kind.task_memory(one)) > most_memory:
+            message = (
+                f"it needs {format_bytes(int(needed))} at once, and the run has {format_bytes(int(most_memory))} "
+                "for a task; allow more with --memory, or save it as a tiled TIFF or OME-Zarr"
+            )
+            found[name] = failure(name, InputError(message))
     failed = [one for one in found.values() if isinstance(one, Record)]
     inputs = {e.name: found[e.name] for e in todo if not isinstance(found[e.name], Record)}
     for name, error in (kind.admit(engine, inputs, plan.model) if inputs else {}).items():

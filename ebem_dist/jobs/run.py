@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 from distributed import Client
 
 from ebem_dist.engine.clusters.config import resources_of
-from ebem_dist.engine.clusters.start import start
+from ebem_dist.engine.clusters.start import LazyCluster
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.engine.monitor.progress import Progress
 from ebem_dist.engine.shards import batched
@@ -50,18 +50,11 @@ def run(
     ):  # A store is made only once the plan is known to be sound.
         plan = plan_run(job, None, scratch)
     with Root.writing(folder, job.kind) as root, ExitStack() as stack:
-
-        def engine(prefer_processes: bool) -> Engine:
-            apart = resources.processes
-            own = replace(
-                resources, processes=may_spawn and prefer_processes if apart is None else apart
-            )
-            return stack.enter_context(start(own, progress, client))
-
         stack.callback(scratch.remove)
+        cluster = stack.enter_context(LazyCluster(resources, progress, client, may_spawn))
         if plan is None or root.state["generations"]:
             plan = _plan_on(root, job, record, scratch)
-        return Runner(plan, root, record, progress, engine).run()
+        return Runner(plan, root, record, progress, cluster).run()
 
 
 def _plan_on(root: Root, job: Job, record: RunRecord, scratch: Folder) -> RunPlan:
@@ -83,12 +76,13 @@ def _plan_on(root: Root, job: Job, record: RunRecord, scratch: Folder) -> RunPla
 @quiet_decoders()
 def dry_run(job: Job) -> list[str]:
     """The plan in words, from listings and headers alone."""
-    output = Folder.at(job.output)
+    output, resources = Folder.at(job.output), resources_of(job.settings.running)
     with TemporaryDirectory() as scratch:
         plan = plan_run(job, Root.peek(output, job.kind), Folder.at(scratch))
-        opened = open_inputs(plan, Engine(None))
+        opened = open_inputs(plan, Engine(None), resources.most_task_memory)
     kind, changes, entries, failed = plan.kind, plan.changes, plan.changes.listed, opened.failed
     pieces = [piece for one in opened.inputs.values() for piece in kind.pieces(one)]
+    need = max(map(kind.task_memory, opened.inputs.values()), default=0)
     model = "a new fit" if kind.shares_model else "one for each image"
     return [
         f"Files: {len(entries):,} ({format_bytes(sum(entry.size for entry in entries))}), of which "
@@ -98,7 +92,7 @@ def dry_run(job: Job) -> list[str]:
         f"{'Pixels' if job.kind == IMAGES else 'Rows'}: {sum(piece.size for piece in pieces):,}",
         f"Shards: {sum(1 for _ in batched(pieces, *kind.batch_limits())):,}",
         f"Model: {_MODELS.get(plan.action, model) if plan.model else model}",
-        f"Memory: {resources_of(plan.settings.running).describe()}",
+        f"Memory: {replace(resources, task_memory=need).describe()}",
         f"Output: {output}",
         *filter(None, [changes.alarm]),
     ]

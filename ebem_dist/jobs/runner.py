@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cached_property
 from importlib.metadata import version
 from itertools import chain, count, islice, zip_longest
 from pkgutil import resolve_name
 from typing import Any
 
+from ebem_dist.engine.clusters.start import LazyCluster
 from ebem_dist.engine.monitor.progress import Progress, log
 from ebem_dist.engine.shards import Piece, Unreadable, batched
 from ebem_dist.engine.tasks import Crash, Engine
@@ -57,12 +57,11 @@ class Runner:
         root: Root,
         record: RunRecord,
         progress: Progress,
-        start_engine: Callable[[bool], Engine],
+        cluster: LazyCluster,
     ) -> None:
-        """`start_engine` is told whether worker processes would be better than threads."""
         assert root.lease is not None
         self._plan, self._kind, self._root, self._record = plan, plan.kind, root, record
-        self._progress, self._start_engine, self._lease = progress, start_engine, root.lease
+        self._progress, self._cluster, self._lease = progress, cluster, root.lease
         self._unit = "images" if plan.job.kind == IMAGES else "files"
         self._ledger = Ledger(plan.changes.todo, plan.kind.fingerprint)
         self._inputs: dict[str, Any] = {}
@@ -82,17 +81,19 @@ class Runner:
             raise
         return self._write_record(None)
 
-    @cached_property
+    @property
     def _engine(self) -> Engine:
-        load = len(self._plan.changes.todo) * (1 if self._kind.shares_model else 20)
-        # A run that died may have been killed by a decoder, which only a process contains.
-        crashed = any(record.crashed for record in self._plan.manifest.records.values())
-        return self._start_engine(load >= _MANY_INPUTS or crashed or self._lease.after_crash)
+        return self._cluster.engine
 
     def _execute(self) -> None:
         plan, root, labels = self._plan, self._root, self._plan.job.labels
         if self._lease.after_crash:
             log.warning("The last run on %s died. Going on from its work.", root.folder)
+        load = len(plan.changes.todo) * (1 if self._kind.shares_model else 20)
+        # A run that died may have been killed by a decoder, which only a process contains.
+        crashed = any(record.crashed for record in plan.manifest.records.values())
+        if load >= _MANY_INPUTS or crashed or self._lease.after_crash:
+            self._cluster.prefer_processes()
         generation = self._generation()
         self._ledger.generation = generation.name
         fits = not generation.is_ready and self._kind.shares_model and plan.action != Action.RELABEL
@@ -128,9 +129,10 @@ class Runner:
         total, engine = len(self._plan.changes.todo), self._engine
         self._progress.update(inputs=total, inputs_unit=self._unit, **self._tally())
         with self._progress.stage("Opening", total, self._unit):
-            opened = open_inputs(self._plan, engine)
+            opened = open_inputs(self._plan, engine, self._cluster.most_task_memory)
         self._inputs, self._ledger.digests = opened.inputs, opened.digests
         self._drop(opened.failed)
+        self._cluster.make_room(max(map(self._kind.task_memory, self._inputs.values()), default=0))
 
     def _drop(self, failed: Iterable[Record]) -> None:
         for record in failed:

@@ -10,7 +10,7 @@ from ebem_dist.settings import Settings
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.root import Root
 
-STAGES: dict[str, str] = {}
+STAGES: dict[str, str] = {"objects": "ebem_dist.jobs.objects:measure_objects"}
 """By the setting that asks for each: module:function, which takes a `Labelled`."""
 
 

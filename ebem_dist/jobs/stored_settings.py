@@ -58,6 +58,8 @@ def resolve(job: Job, current: Generation | None) -> Resolved:
         kept = (
             (source.settings.reading() | kept) if not refits else (kept | source.settings.reading())
         )
+    if current is None and (given.get("k") or (model and source.settings.fitting.k)):
+        kept["group"] = ()  # Whoever asks for exactly so many components expects so many labels.
     settings = Settings.of(job.kind, kept | given)
     training = current.attributes.get("training") if current else None
     if (masks := settings.segmenting.train_masks) and (refits or "train_masks" in given):

@@ -6,9 +6,8 @@ import numpy as np
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import UsageError
-from ebem_dist.grouping.modes import Grouping
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.model.classes import grouping_of, members_of, pooled_classes
+from ebem_dist.model.classes import Grouping, grouping_of, members_of, pooled_classes
 from ebem_dist.model.label import Label, distinct_colour
 from ebem_dist.model.record import FittedModel, Legend
 
@@ -17,14 +16,14 @@ def legend_of(fitted: FittedModel, groups: Sequence[str]) -> Legend:
     """The legend for this value of --group."""
     if groups and "=" in groups[0]:
         return named_legend(fitted, *_named(fitted.numbers, groups))
+    if fitted.classes and tuple(groups) in ((), ("auto",)):
+        return _legend(
+            fitted, grouping_of(fitted, None), fitted.classes.numbers, fitted.classes.names
+        )
     if groups:
         grouping = grouping_of(fitted, None if groups[0] == "auto" else int(groups[0]))
         numbers = list(range(1, grouping.model.classes + 1))
         return _legend(fitted, grouping, numbers, [f"class {number}" for number in numbers])
-    if fitted.classes:
-        return _legend(
-            fitted, grouping_of(fitted, None), fitted.classes.numbers, fitted.classes.names
-        )
     numbers = list(dict.fromkeys(fitted.numbers.tolist()))
     grouping = Grouping(fitted.mixture.without(), fitted.predictor)
     if len(numbers) < len(fitted.numbers):
@@ -60,8 +59,9 @@ def _legend(
 
 def mean_colours(fitted: FittedModel, classes: Sequence[Mixture]) -> Sequence[str | None]:
     means = np.concatenate([one.means for one in classes])
+    low, high = (fitted.data.get(end, means[0]) for end in ("low", "high"))
     colours = fitted.features and fitted.features.colours(
-        means, fitted.data["low"], fitted.data["high"]
+        *map(fitted.predictor.original, (means, low, high))
     )
     return colours or [None] * len(classes)
 

@@ -82,9 +82,9 @@ class FittedModel:
         if summary is None:
             return cls(outcome, tuple(names), numbers, features)
         rows, weights = thin(summary.rows, summary.weights, 1 << 16, np.random.default_rng(0))
-        extremes = summary.extremes.astype(np.float64)
-        data = {"low": extremes.min(axis=0), "high": extremes.max(axis=0)}
-        data |= _cloud(rows, weights, outcome.predictor.mixture)
+        prepared = summary.prepared(outcome.predictor.preparation)
+        data = {"low": prepared.low, "high": prepared.high}
+        data |= _cloud(outcome.predictor.complete(rows), weights, outcome.predictor.mixture)
         outliers = OutlierRule.of(outcome.predictor, rows, weights)
         return cls(
             outcome, tuple(names), numbers, features, outliers, data=data, total=summary.total

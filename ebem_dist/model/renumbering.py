@@ -1,5 +1,6 @@
 """Label numbers across a refit: what is found again keeps its number, and none is used twice."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,13 +26,13 @@ def renumbered(
     """
     assert old.legend is not None
     comparison, unused = _Comparison(new, old), old.highest_number + 1
-    numbers, unused = _fill(comparison.mutual(new.predictor, old.predictor, old.numbers), unused)
+    numbers = _fill(comparison.mutual(new.predictor, old.predictor, old.numbers), unused)
     new, unnamed = replace(new, numbers=np.array(numbers), retired=old.highest_number), []
     names = {label.number: label.name for label in old.legend.labels}
     if same_groups and groups and "=" in groups[0]:
         # The groups list the old model's components, so each new one goes where its rows went.
         found = comparison.majority(new.predictor, old.legend.predictor, old.legend.numbers)
-        owners = [label or own for label, own in zip(found, _fill(found, unused)[0], strict=True)]
+        owners = _fill(found, unused)
         numbers = sorted(set(owners))
         unnamed = [number for number in numbers if number not in names]
         legend = named_legend(
@@ -43,10 +44,10 @@ def renumbered(
         if new.classes and old.classes:
             by_name = {name: number for number, name in names.items()}
             kept = [by_name.get(one.name, one.number * (one.number >= unused)) for one in classes]
-            numbers = _fill(kept, max(unused, max(kept) + 1))[0]
+            numbers = _fill(kept, max(unused, max(kept) + 1))
         elif groups and same_groups:
             found = comparison.mutual(legend.predictor, old.legend.predictor, old.legend.numbers)
-            numbers = _fill(found, unused)[0]
+            numbers = _fill(found, unused)
         elif groups or new.classes or not same_groups:
             return replace(new, legend=legend), []
         else:
@@ -66,10 +67,10 @@ def _moved(label: Label, number: int, names: dict[int, str]) -> Label:
     )
 
 
-def _fill(numbers: Sequence[int], unused: int) -> tuple[list[int], int]:
-    """With a new number in place of each 0, and the next that is still unused."""
-    fresh = iter(range(unused, unused + len(numbers) + 1))
-    return [number or next(fresh) for number in numbers], next(fresh)
+def _fill(numbers: Sequence[int], unused: int) -> list[int]:
+    """With a new number in place of each 0."""
+    fresh = itertools.count(unused)
+    return [number or next(fresh) for number in numbers]
 
 
 class _Comparison:

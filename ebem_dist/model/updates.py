@@ -12,9 +12,10 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.options import FitOptions
-from ebem_dist.growth.result import Step
+from ebem_dist.growth.result import FitResult, Step
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
+from ebem_dist.mixture.summary import Summary
 from ebem_dist.model.label import Label, distinct_colour
 from ebem_dist.model.legend import mean_colours
 from ebem_dist.model.recognition import recognise
@@ -23,6 +24,8 @@ from ebem_dist.outliers import OUTLIER_SHARE, OutlierRule, draw
 
 _LEAST_SHARE = 10 * OUTLIER_SHARE
 """Of one input, that a new component must have."""
+_STRAY = 10.0
+"""Nats under the outliers' threshold: about 6 σ from a mean, where that is at 4."""
 _MOST_NEW = 16
 _ITERATIONS = 5
 
@@ -38,6 +41,12 @@ class Batch:
     drifts: Array
     """Whether each input is unlike the known ones. Only those can bring new components."""
 
+    @classmethod
+    def of(cls, summary: Summary) -> "Batch":
+        """The rows of one input, which may bring new components."""
+        inputs = np.zeros(len(summary.rows), np.intp)
+        return cls(summary.rows, summary.weights, inputs, np.ones(1, bool))
+
 
 @dataclass(frozen=True)
 class Update:
@@ -52,25 +61,29 @@ def updated(model: FittedModel, batch: Batch) -> Update:
     assert model.legend is not None
     known, total = len(model.mixture), model.total or float(batch.weights.sum())
     strange = model.unexplained(batch.rows) | (model.predictor.predict(batch.rows).labels == known)
-    predictor = _with_needed_columns(model, batch)
+    ridge = _ridge(model, batch)
+    predictor = _widened(model.predictor, ridge)
     start = _new_components(predictor, batch, strange, pixels=model.features is not None)
-    mixture, shares = _continued(predictor, total, batch, strange, start, model.fit.covariance_type)
+    # The tail of a known component counts towards it, but stray rows must not pull it to them.
+    least = (model.outliers or OutlierRule.of(model.predictor)).log_density - _STRAY
+    strange &= start.any(axis=1) | (predictor.log_densities(batch.rows) < least)
+    mixture, shares = _continued(predictor, total, batch, strange, start, model.fit)
     predictor = replace(predictor, mixture=mixture)
-    classes = _class_predictor(model, predictor, total, batch, strange, shares[:, known:])
-    owners = recognise(
-        classes,
-        model.legend.predictor.classes,
-        len(mixture) - known,
-        batch.rows,
-        batch.weights,
-        batch.inputs,
-    )
+    pieces, owners = _class_pieces(model)
+    if pieces is not None:
+        pieces, added = _widened(pieces, ridge), shares[:, known:]
+        free = replace(model.fit, covariance_type="full")
+        pieces = replace(pieces, mixture=_continued(pieces, total, batch, strange, added, free)[0])
+    owners = np.r_[owners, owners.max() + 1 + np.arange(len(mixture) - known)]
+    classes = replace(pieces or predictor, owners=owners)
+    owners = recognise(classes, len(mixture) - known, batch.rows, batch.weights, batch.inputs)
     classes = replace(classes, owners=owners)
     densities = predictor.log_densities(batch.rows)
     likelihood = float(np.nansum(densities * batch.weights) / batch.weights.sum())
     step = Step("update", likelihood, np.full(len(mixture), np.nan), None)
-    result = replace(model.fit, predictor=predictor, history=[*model.fit.history, step], tree=None)
-    low, high = np.nanmin(batch.rows, axis=0), np.nanmax(batch.rows, axis=0)
+    result = replace(model.fit, predictor=predictor, history=[*model.fit.history, step])
+    values = predictor.complete(batch.rows)
+    low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
     data = model.data and model.data | {
         "low": np.fmin(model.data["low"], low),
         "high": np.fmax(model.data["high"], high),
@@ -82,18 +95,25 @@ def updated(model: FittedModel, batch: Batch) -> Update:
     return _numbered(grown, model.legend, classes, len(mixture) - known)
 
 
-def _with_needed_columns(model: FittedModel, batch: Batch) -> Predictor:
-    """Columns that were redundant come back when the new rows tell more by them."""
-    predictor, rule = model.predictor, model.outliers
+def _ridge(model: FittedModel, batch: Batch) -> Array | None:
+    """Where the new rows tell more by columns that were redundant, the variance to allow in each."""
+    rule = model.outliers
     if rule is None or rule.limits is None or len(model.fit.feature_gains):
-        return predictor
-    off = rule.off_plane(predictor, batch.rows) & batch.drifts[batch.inputs]
-    if _largest_share(batch, off) < _LEAST_SHARE:
-        return predictor
-    ridge = np.diag(
-        (rule.limits / 3) ** 2 + 1e-12 * np.nanvar(predictor.prepare(batch.rows), axis=0)
+        return None
+    off = rule.off_plane(model.predictor, batch.rows) & batch.drifts[batch.inputs]
+    if _largest_share(batch, off) < _LEAST_SHARE or model.predictor.projection is not None:
+        return None
+    spread = model.predictor.complete(batch.rows).var(axis=0)
+    return np.asarray(
+        np.where(np.isfinite(rule.limits), (rule.limits / 3) ** 2 + 1e-6 * spread, spread + 1)
     )
-    mixture = replace(predictor.mixture, covariances=predictor.mixture.covariances + ridge)
+
+
+def _widened(predictor: Predictor, ridge: Array | None) -> Predictor:
+    """With all columns in its density, if there is a `ridge`."""
+    if ridge is None:
+        return predictor
+    mixture = replace(predictor.mixture, covariances=predictor.mixture.covariances + np.diag(ridge))
     return replace(predictor, mixture=mixture, columns=np.arange(mixture.dimension))
 
 
@@ -123,7 +143,12 @@ def _new_components(predictor: Predictor, batch: Batch, strange: Array, pixels: 
 
 
 def _continued(
-    predictor: Predictor, total: float, batch: Batch, strange: Array, start: Array, form: str
+    predictor: Predictor,
+    total: float,
+    batch: Batch,
+    strange: Array,
+    start: Array,
+    result: FitResult,
 ) -> tuple[Mixture, Array]:
     """The mixture with components added from the memberships `start`, and all (n, K) memberships."""
     old, values = predictor.mixture, predictor.prepare(batch.rows).astype(np.float64)
@@ -134,12 +159,12 @@ def _continued(
             batch.rows, probabilities=True
         )
         shares = np.nan_to_num(found.probabilities) * (found.labels < len(mixture))[:, None]
-        shares[strange, :known] = 0  # Stray rows must not pull a known component to them.
+        shares[strange, :known] = 0
         return np.asarray(shares)
 
     shares = np.column_stack([memberships(old), start])
     for _ in range(_ITERATIONS if start.size else 1):
-        mixture = _pooled(old, total, values, shares * batch.weights[:, None], form)
+        mixture = _pooled(old, total, values, shares * batch.weights[:, None], result)
         shares = memberships(mixture)
     if old.noise:
         left = batch.weights[usable] @ (1 - shares[usable].sum(axis=1)).clip(0)
@@ -148,16 +173,20 @@ def _continued(
     return mixture, shares
 
 
-def _pooled(old: Mixture, total: float, values: Array, masses: Array, form: str) -> Mixture:
+def _pooled(old: Mixture, total: float, values: Array, masses: Array, result: FitResult) -> Mixture:
     """The M-step: each component's stored statistics joined with those of its (n, K) new masses."""
     narrowest, parts = np.einsum("kii->ki", old.covariances).min(axis=0), []
+    # New rows are seen at the fit's resolution, as the old were. Format 1 did not record it.
+    blur = np.diag(
+        narrowest / 100 if result.resolution is None else result.resolution**2 + narrowest / 1e4
+    )
     for k, mass in enumerate(masses.T):
         rows, mass = values[mass > 1e-9 * mass.max()], mass[mass > 1e-9 * mass.max()]
         known = ~np.isnan(rows)
         guess = old.means[k] if k < len(old) else old.weights @ old.means
         mean = (mass @ np.where(known, rows, 0) + 1e-12 * guess) / (mass @ known + 1e-12)
         apart = np.where(known, rows - mean, 0)
-        covariance = (apart.T * mass) @ apart / (mass.sum() + 1e-12)
+        covariance = (apart.T * mass) @ apart / (mass.sum() + 1e-12) + blur
         own = Mixture(np.array([mass.sum() + 1e-12]), mean[None], covariance[None])
         if k < len(old):
             both = (
@@ -166,15 +195,15 @@ def _pooled(old: Mixture, total: float, values: Array, masses: Array, form: str)
                 np.stack([old.covariances[k], covariance]),
             )
             own = Mixture(*both).pooled(np.arange(2))
-        # The rows are exact, but the fit saw them at a resolution, which no component may go under.
-        lacking = (narrowest - own.covariances[0].diagonal()).clip(
-            narrowest / 4 if k >= len(old) else 0
-        )
-        parts.append((own.weights, own.means, own.covariances + np.diag(lacking)))
+        parts.append((own.weights, own.means, own.covariances))
     weights, means, covariances = map(np.concatenate, zip(*parts, strict=True))
     weights *= (1 - old.noise) / weights.sum()
     return Mixture(
-        weights, means, _in_form(covariances, weights, form), old.noise, old.noise_log_density
+        weights,
+        means,
+        _in_form(covariances, weights, result.covariance_type),
+        old.noise,
+        old.noise_log_density,
     )
 
 
@@ -188,36 +217,15 @@ def _in_form(covariances: Array, weights: Array, form: str) -> Array:
     return np.asarray(forms.get(form, covariances))
 
 
-def _class_predictor(
-    model: FittedModel,
-    predictor: Predictor,
-    total: float,
-    batch: Batch,
-    strange: Array,
-    start: Array,
-) -> Predictor:
-    """The legend's predictor, continued in the same way. Each new component is a class for now."""
+def _class_pieces(model: FittedModel) -> tuple[Predictor | None, Array]:
+    """The legend's predictor if it has other Gaussians than the model's, and the class of each."""
     assert model.legend is not None
-    old, labels = model.legend.predictor, model.legend.labels
-    owners = np.arange(old.classes) if old.owners is None else old.owners
-    if old.mixture.dimension < model.mixture.dimension:  # Format 1 kept some without all columns.
-        classes = {
-            number: index for index, label in enumerate(labels) for number in label.components
-        }
-        owners = np.array([classes[number] for number in model.numbers.tolist()])
-    elif not np.array_equal(old.mixture.means, model.mixture.means):  # It has finer pieces.
-        ridge = (
-            (predictor.columns.size > old.columns.size) * np.diag((model.outliers.limits / 3) ** 2)
-            if model.outliers and model.outliers.limits is not None
-            else 0
-        )
-        pieces = replace(
-            predictor, mixture=replace(old.mixture, covariances=old.mixture.covariances + ridge)
-        )
-        predictor = replace(
-            predictor, mixture=_continued(pieces, total, batch, strange, start, "full")[0]
-        )
-    return replace(predictor, owners=np.r_[owners, old.classes + np.arange(start.shape[1])])
+    own, labels = model.legend.predictor, model.legend.labels
+    if own.mixture.dimension < model.mixture.dimension:  # Format 1 kept some without all columns.
+        classes = {n: index for index, label in enumerate(labels) for n in label.components}
+        return None, np.array([classes[number] for number in model.numbers.tolist()])
+    owners = np.arange(own.classes) if own.owners is None else own.owners
+    return None if np.array_equal(own.mixture.means, model.mixture.means) else own, owners
 
 
 def _outlier_rule(

@@ -12,6 +12,7 @@ from ebem_dist.settings.features import Segmenting, Tidying
 from ebem_dist.settings.fitting import Fitting
 from ebem_dist.settings.images import ImageReading
 from ebem_dist.settings.labelling import NAMED_GROUP, Labelling
+from ebem_dist.settings.objects import Objects
 from ebem_dist.settings.running import Running
 from ebem_dist.settings.tables import TableReading
 
@@ -40,6 +41,7 @@ class Settings:
     fitting: Fitting
     labelling: Labelling
     tidying: Tidying
+    objects: Objects
     running: Running
 
     @classmethod
@@ -93,6 +95,8 @@ class Settings:
     def check(self, given: Collection[str]) -> None:
         """Refuse settings that clash, that are for the other kind of input, or that would be ignored."""
         unusual, values, groups = self.unusual(), self.values(), self.labelling.group
+        if not groups:  # --group none clashes with nothing.
+            unusual.pop("group", None)
         for name in unusual:
             if (only := SETTINGS[name].only) not in (None, self.kind):
                 raise UsageError(
@@ -134,6 +138,9 @@ STORED = (Effect.MODEL, Effect.LABELS, Effect.MEASUREMENTS)
 """A store remembers the settings with these effects."""
 FITTING = {*_MEMBERS["fitting"], *_MEMBERS["segmenting"], "train_column"}
 _NEEDS = {
+    "min_object": "objects",
+    "split_objects": "objects",
+    "object_classes": "objects",
     "strength": "smooth",
     "coarseness": "regions",
     "class_names": "train_masks",

@@ -14,7 +14,10 @@ class Labelling:
     DEFAULTS: ClassVar[dict[str, Any]] = {"effect": Effect.LABELS}
 
     group: Words = setting(
-        (), "Join components into classes; none labels the components.", "auto|none|N|NAME=1,3"
+        (),
+        "Join components into classes; none labels the components.",
+        "auto|none|N|NAME=1,3",
+        by_kind={POINTS: ("auto",)},
     )
     confidence: bool = setting(
         False, "Also store how sure each pixel's label is, 0 to 255.", only=IMAGES

@@ -66,7 +66,7 @@ def _in_the_open(model: FittedModel) -> Bundle:
         "feature_names": list(model.names),
         "noise": [mixture.noise, mixture.noise_log_density],
         "classes": model.classes and asdict(model.classes),
-        "notes": list(getattr(model.fit, "notes", ())),
+        "notes": list(model.fit.notes),
         "history": [step_facts(step) for step in model.fit.history],
     }
     arrays = {name: getattr(mixture, name) for name in ("weights", "means", "covariances")}

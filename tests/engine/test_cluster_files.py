@@ -4,7 +4,9 @@ import re
 import shlex
 import subprocess
 
+import dask
 import pytest
+from distributed import Security
 from runs import CONFIGS
 
 from ebem_dist import EbemError, segment
@@ -43,6 +45,26 @@ def test_a_faulty_file_is_explained_before_anything_is_written(photos, out, tmp_
         segment(photos, out, cluster=path)
     assert "hunter2" not in str(error.value)
     assert not out.exists()
+
+
+def test_a_batch_file_keeps_the_sites_prologue_and_takes_scheduler_options(tmp_path):
+    (path := tmp_path / "c.yaml").write_text(
+        "type: slurm\njobs: 1\ncores: 1\nmemory: 1GB\nscheduler_options: {host: 127.0.0.1}\n"
+        f"shared_temp_directory: {tmp_path}"
+    )
+    with dask.config.set({"jobqueue.slurm.job-script-prologue": ["module load python"]}):
+        batch = configure(Resources(cluster=str(path)))[1]
+    with batch.cluster() as cluster:
+        assert cluster.scheduler_address.startswith("tls://127.0.0.1:")
+        assert "module load python" in cluster.job_script()
+
+
+def test_a_kubernetes_cluster_belongs_to_the_commands_pod(monkeypatch):
+    monkeypatch.setenv("EBEM_POD_NAME", "nightly-1")
+    monkeypatch.setenv("EBEM_POD_UID", "1234")
+    cluster = configure(Resources(cluster=str(CONFIGS / "kubernetes.yaml")))[1]
+    owners = [one["metadata"]["ownerReferences"] for one in cluster.objects(Security.temporary())]
+    assert [(own[0]["name"], own[0]["uid"]) for own in owners] == [("nightly-1", "1234")] * 2
 
 
 def test_flags_override_a_local_file(tmp_path):

@@ -12,6 +12,7 @@ import dask
 import numpy as np
 import psutil
 import pytest
+from conftest import ebem
 from distributed import Client, LocalCluster
 from naive import blobs
 from numpy.testing import assert_array_equal
@@ -56,6 +57,7 @@ def test_a_live_run_keeps_its_store_and_a_killed_one_does_not(
         finish(process, -signal.SIGKILL)
     assert list(out.glob("leases/[0-9]*"))
     assert open_store(out).names == []
+    assert "6 inputs are still to be labelled" in ebem("info", out).stdout
     segment(photos, out, client=client)
     assert_true_labels(out)
 
@@ -74,6 +76,8 @@ def test_a_run_on_another_machine_lives_while_it_beats(out, monkeypatch):
             with pytest.raises(EbemError, match="took over"):
                 first.begin({})
             assert not (out / "g1").exists()
+            with pytest.raises(EbemError, match="took over"):
+                first.lease.claim.check()
             first.lease.release()
             second.check_lease()
 
@@ -114,6 +118,15 @@ def test_a_full_disk_stops_the_run_and_blames_no_image(photos, out, client, monk
     assert not list(out.rglob("*.partial"))
     segment(photos, out, client=client)
     assert_true_labels(out)
+
+
+def test_a_performance_report_replaces_only_an_earlier_one(photos, out, tmp_path):
+    (path := tmp_path / "thesis.html").write_text("mine")
+    with pytest.raises(EbemError, match="left alone"):
+        segment(photos, out, performance_report=path)
+    assert path.read_text() == "mine"
+    for _ in range(2):
+        segment(photos, out, performance_report=tmp_path / "dask.html")
 
 
 def test_no_workers_is_an_error(photos, out):

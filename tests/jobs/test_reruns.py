@@ -12,8 +12,7 @@ from runs import assert_true_labels, save
 
 from ebem_dist import EbemError, open_store, segment
 from ebem_dist.jobs.images import inputs as image_inputs
-from ebem_dist.store import manifest
-from ebem_dist.store.root import Generation
+from ebem_dist.store import pruning, root
 
 layouts = pytest.mark.parametrize("layout", ["ome", "packed"])
 
@@ -82,12 +81,28 @@ def test_a_half_copied_file_fails_and_is_tried_again(run, photos, out):
     assert_true_labels(out)
 
 
-def test_a_file_that_turns_bad_loses_its_old_labels(run, photos):
-    location = Path(run().location("3.png"))
+def test_a_file_that_turns_bad_keeps_its_last_labels_even_under_prune(run, photos):
+    run()
     (photos / "3.png").write_bytes(b"no image")
     with pytest.warns(UserWarning, match="3.png"):
-        assert "3.png" not in run().names
-    assert not location.exists()
+        store = run(prune=True)
+    assert ("3.png" in store.names, list(store.failures)) == (False, ["3.png"])
+    assert_array_equal(store.labels("3.png"), picture(3)[1] + 1)
+
+
+@layouts
+def test_a_superseded_result_stays_until_it_is_pruned(run, photos, out, layout):
+    opened = run(layout=layout)
+    save(photos / "2.png", picture(20)[0])
+    run(group=2)
+    store = run(group="none")
+    assert_array_equal(opened.labels("2.png"), picture(2)[1] + 1)
+    assert [one.generation for one in store.history("2.png")] == ["g1", "g2"]
+    assert_array_equal(store.read(store.history("2.png")[0]), picture(2)[1] + 1)
+    assert run(prune=True).history("2.png") == []
+    assert [path.name for path in out.glob("**/g[0-9]")] == ["g3", "g3"]
+    with pytest.raises(EbemError, match="is missing"):
+        opened.labels("2.png")[...]
 
 
 def test_a_young_file_waits(run, photos, out):
@@ -122,7 +137,7 @@ def test_a_removed_file_is_marked_and_can_return(run, photos, out, tmp_path, dec
     run(layout=layout)
     (photos / "1.png").rename(tmp_path / "1.png")
     assert run(layout=layout).records["1.png"].status == "removed"
-    assert_true_labels(out, [0, 2, 3, 4, 5])
+    assert_true_labels(out)
     (tmp_path / "1.png").rename(photos / "1.png")
     decoded.clear()
     run(layout=layout)
@@ -138,14 +153,14 @@ def test_prune_deletes_every_layer_even_if_interrupted(run, photos, out, monkeyp
     assert len(list(out.rglob("1.png"))) == 2
     (photos / "1.png").unlink()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Generation, "discard", interrupt)
+        patch.setattr(pruning, "_sweep", interrupt)
         run(confidence=True, prune=True)
     assert_true_labels(out, [0, 2, 3, 4, 5])
     assert "1.png" not in run(confidence=True, prune=True).records
     assert not list(out.rglob("1.png"))
 
 
-def test_prune_blanks_a_packed_image_and_deletes_a_spent_pack(run, photos, out):
+def test_prune_takes_an_image_out_of_its_pack(run, photos, out):
     run(layout="packed")
     write_photos(photos, 1, first=6)
     before = run(layout="packed")
@@ -153,8 +168,7 @@ def test_prune_blanks_a_packed_image_and_deletes_a_spent_pack(run, photos, out):
         (photos / f"{seed}.png").unlink()
     run(layout="packed", prune=True)
     assert_true_labels(out, [0, 2, 3, 4, 5])
-    assert not before.labels("1.png").any()
-    assert not (out / "g1" / before.records["6.png"].location).exists()
+    assert not any((out / "g1" / before.records[n].location).exists() for n in ("1.png", "6.png"))
 
 
 def test_packs_take_few_files_and_read_as_groups_do(photos, out, tmp_path, client):
@@ -207,8 +221,22 @@ def test_new_labelling_settings_relabel_with_the_same_model(run, photos, out, de
     store = run(confidence=True)
     assert (store.fitted().digest, len(decoded)) == (digest, 5)
     assert np.min(store.layer("confidence", "0.png")) > 250
-    assert "have none now, such as 5.png" in store.runs[-1]["notes"][0]
-    assert not (out / "g1").exists()
+    assert "such as 5.png, and keep" in store.runs[-1]["notes"][0]
+    assert_true_labels(out)
+
+
+@pytest.mark.parametrize("settings", [{"group": 2}, {"refit": True, "k": 2}], ids=str)
+def test_a_relabel_covers_all_inputs_and_archived_ones_keep_their_legend(run, photos, settings):
+    legend = run().legend()
+    (photos / "5.png").unlink()
+    store = run(include="0.png", prune=False, **settings)
+    assert (store.archived, len(store.names), len(store.legend())) == (["5.png"], 6, 2)
+    assert all(len(np.unique(store.labels(f"{seed}.png"))) == 2 for seed in range(5))
+    assert (store.legend("5.png"), len(store.fitted("5.png").numbers)) == (legend, 4)
+    assert_array_equal(store.labels("5.png"), picture(5)[1] + 1)
+    assert store.table["pixels"].sum() == 6 * picture(0)[1].size
+    write_photos(photos, 1, first=5)
+    assert len(np.unique(run().labels("5.png"))) == 2
 
 
 def test_new_model_settings_need_refit(run, out):
@@ -239,18 +267,19 @@ def test_the_old_result_stands_until_a_refit_is_whole(run, out, monkeypatch):
 
     run()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(manifest.Manifest, "compact", interrupt)
+        patch.setattr(root.Root, "publish", interrupt)
         run(k=2, refit=True)
     assert_true_labels(out)
+    assert "half made" in open_store(out).unfinished
     store = run(k=2, refit=True)
+    assert store.unfinished is None
     assert (store.model.n_components_, counts(store)["unchanged"]) == (2, 6)
 
 
 def test_a_long_manifest_is_compacted(run, photos, out, monkeypatch):
-    monkeypatch.setattr(manifest, "_MOST_SEGMENTS", 2)
+    monkeypatch.setattr(root, "_MOST_SEGMENTS", 2)
     run()
-    (photos / "0.png").unlink()
-    write_photos(photos, 1, first=6)
-    run(prune=True)
-    assert len(list(out.glob("g1/manifest/0*"))) == 1
-    assert_true_labels(out, range(1, 7))
+    save(photos / "0.png", picture(0)[0])
+    assert len(run().history("0.png")) == 1
+    assert len(list(out.glob("manifest/*/c.0"))) == 1
+    assert_true_labels(out)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import dask
 from distributed import Client, Status
 
 from ebem_dist.engine.clusters.config import Options, refuse_unknown_keys, whole_number
@@ -52,7 +53,9 @@ class Batch:
     def _of(cls, cluster_class: Any, options: Options, resources: Resources) -> "Batch":
         classes = (cluster_class.job_cls, _jobqueue().core.Job)
         known = {key for one in classes for key in inspect.signature(one).parameters}
-        refuse_unknown_keys(options, known - _RESERVED | {"jobs", "shared_temp_directory"})
+        refuse_unknown_keys(
+            options, known - _RESERVED | {"jobs", "shared_temp_directory", "scheduler_options"}
+        )
         jobs, cores = whole_number(options, "jobs"), whole_number(options, "cores")
         memory_size(options.get("memory"), "memory")
         if not isinstance(options.get("walltime", ""), str):
@@ -60,7 +63,23 @@ class Batch:
         for key in (*_ADDED, "job_extra_directives", "job_directives_skip"):
             if not isinstance(options.get(key, []), list):
                 raise UsageError(f"{key} is not a list. Put each item on a line, after a dash.")
-        own = options | {key: [*added, *options.get(key, [])] for key, added in _ADDED.items()}
+
+        def given(key: str) -> Any:
+            """The file's value, or else that of the site's own configuration of dask-jobqueue."""
+            name = options.get("config_name", cluster_class.job_cls.config_name)
+            return options.get(
+                key, dask.config.get(f"jobqueue.{name}.{key.replace('_', '-')}", None)
+            )
+
+        scheduler = given("scheduler_options") or {}
+        if not isinstance(scheduler, dict) or {"protocol", "security"} & scheduler.keys():
+            raise UsageError(
+                "scheduler_options must be lines such as interface: ib0, without protocol or "
+                "security, since the cluster always uses TLS."
+            )
+        own = options | {key: [*added, *(given(key) or [])] for key, added in _ADDED.items()}
+        dashboard = {"dashboard_address": resources.dashboard}
+        own["scheduler_options"] = dashboard | scheduler | {"dashboard": False}
         own |= {"processes": 1, "memory": str(own["memory"])}
         del own["jobs"]
         folder = Path(os.path.expandvars(str(own.pop("shared_temp_directory", "."))))
@@ -79,13 +98,11 @@ class Batch:
                 f"{self.resources.cluster}: The workers' keys cannot be put in {self.keys_folder}. "
                 "Set shared_temp_directory to a writable folder that all nodes see."
             )
-        scheduler = {"dashboard": False, "dashboard_address": self.resources.dashboard}
         with self._reporting():
             cluster = self.cluster_class(
                 job_cls=_closing(self.cluster_class.job_cls),
                 security=True,
                 shared_temp_directory=str(self.keys_folder),
-                scheduler_options=scheduler,
                 silence_logs=logging.CRITICAL,
                 **self.options,
             )

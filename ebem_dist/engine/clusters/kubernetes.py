@@ -4,6 +4,7 @@ It is created with kubectl, since the operator's own client, KubeCluster, cannot
 """
 
 import json
+import os
 import subprocess
 import time
 from collections.abc import Iterator
@@ -47,8 +48,17 @@ class Kubernetes:
     def objects(self, security: Security) -> list[Options]:
         own = security.get_tls_config_for_role("worker")
         keys = {"tls.crt": own["ca_file"], "tls.key": own["key"]}
-        metadata = {"name": f"{self.name}-tls"}
+        metadata: Options = {"name": f"{self.name}-tls"}
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys}
+        if pod := os.environ.get("EBEM_POD_NAME"):
+            # Kubernetes then deletes the cluster along with this pod, even if the command is killed.
+            owner = {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "name": pod,
+                "uid": os.environ.get("EBEM_POD_UID"),
+            }
+            metadata["ownerReferences"] = self.manifest["metadata"]["ownerReferences"] = [owner]
         return [secret, self.manifest]
 
     @contextmanager

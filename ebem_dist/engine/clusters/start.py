@@ -1,8 +1,10 @@
 """From resources to a running engine: starting a cluster, or joining one."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 
 import dask
@@ -11,17 +13,66 @@ from distributed.client import ClosedClientError
 from distributed.comm.core import CommClosedError
 from threadpoolctl import threadpool_limits
 
+from ebem_dist import fs
 from ebem_dist.engine.clusters.config import configure
 from ebem_dist.engine.clusters.local import embed
 from ebem_dist.engine.monitor.plugin import watched
 from ebem_dist.engine.monitor.progress import Progress, log
 from ebem_dist.engine.resources import Resources
 from ebem_dist.engine.tasks import Engine
-from ebem_dist.errors import EbemError
+from ebem_dist.errors import EbemError, UsageError
 from ebem_dist.fs import redact
 
 # A graph holds 200 bytes for each input, and Dask would take that for data sent by mistake.
 _LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+_REPORT_TITLE = b"<title>Dask Performance Report</title>"
+
+
+class LazyCluster(ExitStack):
+    """A run's cluster. It starts when it is first needed, since many reruns have nothing to do."""
+
+    def __init__(
+        self, resources: Resources, progress: Progress, client: Client | None, may_spawn: bool
+    ) -> None:
+        """Processes import the main module again, so they are used unasked only with `may_spawn`."""
+        super().__init__()
+        self._resources, self._progress, self._client = resources, progress, client
+        self._may_spawn = may_spawn
+        self._engine: Engine | None = None
+        if resources.performance_report:
+            _refuse_to_overwrite(resources.performance_report)
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine is None:
+            self._engine = self.enter_context(start(self._resources, self._progress, self._client))
+        return self._engine
+
+    @property
+    def most_task_memory(self) -> float:
+        return math.inf if self._client else self._resources.most_task_memory
+
+    def prefer_processes(self) -> None:
+        if self._resources.processes is None:
+            self._resources = replace(self._resources, processes=self._may_spawn)
+
+    def make_room(self, task_memory: float) -> None:
+        """Start again with fewer workers, if so many tasks of this size would not fit together."""
+        before, self._resources = self._resources, replace(self._resources, task_memory=task_memory)
+        is_local = self.most_task_memory < math.inf
+        if is_local and self._resources.embedded_workers < before.embedded_workers:
+            self.close()
+            self._engine = None
+
+
+def _refuse_to_overwrite(path: str) -> None:
+    if (node := fs.look_up(path)) and (
+        node.is_folder or (node.size and _REPORT_TITLE not in fs.read(path, 0, 4096))
+    ):
+        raise UsageError(
+            f"{redact(path)} is not a performance report, so it was left alone. "
+            "Give --performance-report another name."
+        )
 
 
 @contextmanager

@@ -25,6 +25,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     },
 }  # fmt: skip
 """Those of the release that wrote format 1, which stored only the settings that differed."""
+NO_DIGEST = "format 1"
 _DRIFT = 0.1
 
 
@@ -55,7 +56,7 @@ def read_records(store: Folder, generation: str | None) -> Iterator[Record]:
             values: dict[str, Any] = {
                 k: tuple(v) if type(v) is list else v for k, v in data.items()
             }
-            yield from _upgraded(Record(generation=generation, **values))
+            yield from _upgraded(Record(generation=generation, digest=NO_DIGEST, **values))
         yield from (Record(gone, "", "forgotten") for gone in segment.get("forget", ()))
 
 
