@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ebem_dist import fs
+from ebem_dist.engine.child import call_in_child
 from ebem_dist.errors import EbemError, UsageError
 from ebem_dist.jobs.job import COMMANDS, Job, Location
 from ebem_dist.result import Store, open_store
@@ -17,6 +18,8 @@ from ebem_dist.store.folder import Folder, StoreError
 from ebem_dist.store.results import Edits
 from ebem_dist.store.root import Root
 from ebem_dist.store.verification import Damage, find_damage, mend
+
+_SHARED_SCHEMES = {"file", "http", "https", "s3", "gs", "gcs", "az", "abfs", "sftp", "tcp", "tls"}
 
 
 def segment(inputs: Any, output: Location, **settings: Any) -> Store:
@@ -38,9 +41,7 @@ def fit(inputs: Any, output: Location, **settings: Any) -> Store:
 
 
 def _run(command: str, inputs: Any, output: Location, settings: dict[str, Any]) -> Store:
-    from ebem_dist.engine.monitor.progress import Progress
     from ebem_dist.in_memory import stage
-    from ebem_dist.jobs.run import run
 
     client, progress = settings.pop("client", None), settings.pop("progress", None)
     bars = sys.stderr.isatty() if progress is None else progress
@@ -48,7 +49,11 @@ def _run(command: str, inputs: Any, output: Location, settings: dict[str, Any]) 
         Root.peek(Folder.at(output), kind)
     checked(settings)
     paths = stage(inputs, os.fspath(output), images=command == "segment", client=client)
-    record = run(Job.of(command, paths, output, settings), Progress(bars), client)
+    job = Job.of(command, paths, output, settings)
+    if client is None and job.given.get("processes", True) and _can_leave_process(job):
+        record = call_in_child(_run_job, job, bars, None, True)
+    else:
+        record = _run_job(job, bars, client, False)
     problems = [f"{name}: {cause}" for name, cause in list(record["failures"].items())[:3]]
     if problems:
         count = record["counts"]["failed"] + record["counts"]["empty"]
@@ -67,6 +72,20 @@ def _run(command: str, inputs: Any, output: Location, settings: dict[str, Any]) 
         names = {store.record(name).paths[0]: name for name in store.names}
         store.given = [names[path] for path in map(fs.redact, staged) if path in names]
     return store
+
+
+def _can_leave_process(job: Job) -> bool:
+    """A file system that lives in this interpreter, such as memory://, is not there for a child."""
+    texts = (*job.inputs, job.output, *(v for v in job.given.values() if isinstance(v, str)))
+    schemes = {text.partition("://")[0] for text in texts if fs.is_url(text)}
+    return os.name == "posix" and schemes <= _SHARED_SCHEMES
+
+
+def _run_job(job: Job, bars: bool, client: Any, may_spawn: bool) -> dict[str, Any]:
+    from ebem_dist.engine.monitor.progress import Progress
+    from ebem_dist.jobs.run import run
+
+    return run(job, Progress(bars), client, may_spawn)
 
 
 def verify(store: Location) -> Damage:

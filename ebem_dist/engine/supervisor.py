@@ -36,10 +36,25 @@ def supervise() -> None:
         status, stopped = _wait(child)
         if status >= 0 or stopped:
             raise SystemExit(status if status >= 0 else 128 - status)
-    raise EbemError(
-        f"The run was ended twice by {signal.Signals(-status).name}, from a crash or for lack of "
-        "memory. Allow more memory, or use --processes and fewer --workers; finished work is kept."
+    raise died_twice(status)
+
+
+def died_twice(status: int) -> EbemError:
+    cause = f"by {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+    return EbemError(
+        f"The run was ended twice {cause}, from a crash or for lack of memory. "
+        "Allow more memory, or use --processes and fewer --workers; finished work is kept."
     )
+
+
+def die_with_parent(pipe: int) -> None:
+    """The parent holds the pipe's other end open, and never writes to it."""
+
+    def watch() -> None:
+        os.read(pipe, 1)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, name="ebem-parent", daemon=True).start()
 
 
 def _wait(child: int) -> tuple[int, bool]:
@@ -59,12 +74,7 @@ def _wait(child: int) -> tuple[int, bool]:
 
 def _follow(pipe: int, handlers: dict[signal.Signals, Any]) -> None:
     """Take the parent's signals, and die with it."""
-
-    def watch() -> None:
-        os.read(pipe, 1)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    threading.Thread(target=watch, name="ebem-parent", daemon=True).start()
+    die_with_parent(pipe)
     for number, handler in handlers.items():
         signal.signal(number, _without_echo(handler) if callable(handler) else handler)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)

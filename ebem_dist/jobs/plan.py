@@ -229,8 +229,9 @@ def open_inputs(plan: RunPlan, engine: Engine, most_memory: float) -> Opened:
         engine.progress.update(done=len(found))
     for name, one in found.items():
         if not isinstance(one, Record) and (needed := kind.task_memory(one)) > most_memory:
+            need, have = (format_bytes(int(size)) for size in (needed, most_memory))
             message = (
-                f"it needs {format_bytes(int(needed))} at once, and the run has {format_bytes(int(most_memory))} "
+                f"it needs {need} at once, and the run has {have} "
                 "for a task; allow more with --memory, or save it as a tiled TIFF or OME-Zarr"
             )
             found[name] = failure(name, InputError(message))

@@ -84,9 +84,7 @@ def _refuse_changes(
     remedy = "Add --refit to replace the model and its labels, or choose another output."
     for name in now.keys() & given.keys():
         moved = name in _FOLDERS and was[name] and now[name] and exists(was[name]) is False
-        # --model may also name the model that this store fitted, or that it has since updated.
-        same = name == "model" and now[name] == current.model_facts().get("digest")
-        if now[name] != was[name] and not moved and not same:
+        if now[name] != was[name] and not moved and not _describes_model(current, name, now[name]):
             before = "it was not given" if was[name] in (None, ()) else f"it was {was[name]}"
             raise UsageError(
                 f"{flag(name)} differs from what made the model in this store ({before}). {remedy}"
@@ -96,6 +94,17 @@ def _refuse_changes(
             f"The masks in {now['train_masks']} have changed since the model in this store was "
             f"trained. {remedy} To keep the model, leave out --train-masks."
         )
+
+
+def _describes_model(current: Generation, name: str, value: Any) -> bool:
+    """Whether a value only spells out what the store's model is, though its settings left it open."""
+    if (model := current.model) is None:
+        own = current.settings.segmenting
+        return name == "features" and {value, own.features} <= {"auto", "raw", "rgb"}
+    if name == "model":
+        return bool(value == model.digest)
+    is_raw = model.features is not None and model.features.is_raw
+    return is_raw and (name, value) in (("features", "raw"), ("features", "rgb"), ("normalise", False))
 
 
 def _folder_digest(path: str) -> str | None:

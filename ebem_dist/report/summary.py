@@ -99,7 +99,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
         counts = [f"{n:,} {s}" for s, n in facts["inputs"].items() if n or s in ("done", "failed")]
         text.append(f"{'Images' if images else 'Files'}: {', '.join(counts)}{_this_run(run)}")
     if facts["no_data"]:
-        what = "pixels hold no data" if images else "rows have a missing value"
+        what = "pixels hold no data" if images else "rows have no values"
         text.append(f"{facts['no_data']:,} {what}, and have label 0")
     failures = failures_of(facts)
     text += [f"  {name}: {cause}" for name, cause in list(failures.items())[:_LISTED]]

@@ -87,6 +87,9 @@ class Setting:
         plain = plain.item() if getattr(plain, "shape", None) == () else plain  # A NumPy scalar.
         if self.choices or (self.type is str and type(plain) is int):
             plain = str(plain).lower()
+        elif self.pattern and isinstance(plain, str):  # As in Learned:Models/Mine.
+            word, colon, rest = plain.partition(":")
+            plain = word.lower() + colon + rest
         limits: dict[str, Any] = {**self.limits, "pattern": self.pattern and self.pattern[0]}
         with suppress(msgspec.ValidationError):
             wanted: Any = Annotated[self.type, msgspec.Meta(**limits)]
