@@ -38,7 +38,7 @@ class Ledger:
         self.drift: Callable[[Record], str | None] = lambda _: None
         self.closed: list[Record] = []
         self.first_failures: dict[str, str] = {}
-        self.counts = dict.fromkeys(("done", "failed", "empty", "skipped", "pending", "drift"), 0)
+        self.counts = dict.fromkeys(("done", "failed", "empty", "skipped", "pending"), 0)
         self._written, self._flushed = 0, time.monotonic()
         self._awaited: Counter[str] = Counter()
         self._parts: dict[str, list[Record]] = {}
@@ -68,7 +68,6 @@ class Ledger:
             record = failure(record.name, InputEmpty())
         record = self._stamped(record, revision)
         self.counts[record.status] += 1
-        self.counts["drift"] += record.drifts
         self.closed.append(record)
         if record.status == "failed" and len(self.first_failures) < _SHOWN:
             self.first_failures[record.name] = str(record.cause)
@@ -88,6 +87,13 @@ class Ledger:
             revision=revision if done else "",
             drift=self.drift(record) if done else None,
         )
+
+    def flag_all(self, drift: str) -> None:
+        """Every finished input shows this drift, if no other."""
+        self.closed = [
+            replace(r, drift=r.drift or drift) if r.status == "done" else r for r in self.closed
+        ]
+        self._written = 0
 
     def flush(self, root: Root, now: bool = True) -> None:
         if now or time.monotonic() - self._flushed > _FLUSH_EVERY:

@@ -218,6 +218,12 @@ class Runner:
                         )
             finally:
                 ledger.flush(self._root)
+        done_now = [record for record in ledger.closed if record.status == "done"]
+        if generation.attributes.get("has_baseline"):
+            baseline = Baseline(**generation.attributes["baseline"])
+            if cause := baseline.shift([angles(r.counts, r.unexplained) for r in done_now]):
+                ledger.flag_all(cause)
+                ledger.flush(self._root)
 
     def _revisions(self, generation: Generation) -> dict[str, list[str]]:
         """The inputs by the folder to write them to, so that none overwrites a result.

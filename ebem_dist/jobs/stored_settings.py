@@ -103,8 +103,12 @@ def _describes_model(current: Generation, name: str, value: Any) -> bool:
         return name == "features" and {value, own.features} <= {"auto", "raw", "rgb"}
     if name == "model":
         return bool(value == model.digest)
-    is_raw = model.features is not None and model.features.is_raw
-    return is_raw and (name, value) in (("features", "raw"), ("features", "rgb"), ("normalise", False))
+    is_raw = model.features and model.features.space == "raw" and not model.features.extractor
+    return bool(is_raw) and (name, value) in (
+        ("features", "raw"),
+        ("features", "rgb"),
+        ("normalise", False),
+    )
 
 
 def _folder_digest(path: str) -> str | None:

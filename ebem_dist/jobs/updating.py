@@ -13,7 +13,7 @@ from ebem_dist.engine.shards import Piece
 from ebem_dist.errors import InputError
 from ebem_dist.jobs.succession import Successor
 from ebem_dist.mixture.summary import sample_size, thin, usable_weights
-from ebem_dist.model.drift import Baseline
+from ebem_dist.model.drift import Baseline, angles
 from ebem_dist.model.record import FittedModel
 from ebem_dist.model.updates import Batch, updated
 from ebem_dist.store.manifest import Manifest
@@ -57,11 +57,12 @@ def update(
     if not found:
         return Successor(model, kept, ["No new input could be read, so the model is as it was."])
     baseline, names = Baseline(**kept.get("baseline", {})), sorted(found)
-    counts = (
+    counts = [
         np.sum([one.counts for one in found[name]], axis=0).round().astype(int).tolist()
         for name in names
-    )
-    causes = [replace(baseline, unnamed=[]).drift(own[:-1], own[-1]) for own in counts]
+    ]
+    shift = baseline.shift([angles(own[:-1], own[-1]) for own in counts])
+    causes = [replace(baseline, unnamed=[]).drift(own[:-1], own[-1]) or shift for own in counts]
     # In an order of their own, since tasks finish in any.
     parts = [
         (i, one)

@@ -8,10 +8,9 @@ from itertools import zip_longest
 MOST_UNEXPLAINED = 0.1
 """A share of badly explained pixels or rows that is drift whatever the other inputs look like."""
 _FEWEST = 3
-"""Inputs that it takes to say what shares of the labels are usual."""
-_LEAST_MARGINS = (0.1, 0.25)
-"""For the badly explained share, and for a label's: about 1% and 6% above a share of nothing."""
-_SPREADS = 3.0
+"""Inputs that it takes to judge them as a group."""
+_LEAST_MARGINS = (0.1, 0.2)
+"""For the badly explained share, and for a label's: about 1% and 4% above a share of nothing."""
 
 
 def angles(counts: Sequence[int], unexplained: int) -> list[float]:
@@ -63,17 +62,45 @@ class Baseline:
             if number < len(counts) and counts[number] > 0.01 * valid:
                 return f"{counts[number] / valid:.0%} of it has label {number}, of no named class"
         for index, angle in enumerate(angles(counts, unexplained)[: len(self.sums)]):
-            judged = self.inputs >= _FEWEST or index in (0, self.noise)
-            if judged and angle > self.highest[index] + self._margin(index) + 2 / math.sqrt(valid):
+            if angle > self._limit(index) + 2 / math.sqrt(valid):
                 now, usual = (f"{math.sin(a) ** 2:.0%}" for a in (angle, self.highest[index]))
                 what = f"has label {index}" if index else "is badly explained"
                 return f"{now} of it {what}, against at most {usual} of the inputs before"
         return None
 
-    def _margin(self, index: int) -> float:
-        """Wider where known inputs differ among themselves, and where they are few."""
+    def shift(self, rows: Sequence[Sequence[float]]) -> str | None:
+        """How inputs with these `angles` differ from the known ones as a group, or None.
+
+        A change of exposure can leave each image of a varied collection plausible by itself.
+        """
+        new = Baseline(sums=[0.0] * len(self.sums)).including(rows)
+        if min(new.inputs, self.inputs) < _FEWEST:
+            return None
+        for index in range(1, len(self.sums)):
+            (before, spread), (now, own) = self._moments(index), new._moments(index)
+            error = math.sqrt(spread**2 / self.inputs + max(spread, own) ** 2 / new.inputs)
+            if abs(now - before) > max(
+                _LEAST_MARGINS[1], _spreads(min(new.inputs, self.inputs)) * error
+            ):
+                return (
+                    f"together with the run's other inputs it has about {math.sin(now) ** 2:.0%} "
+                    f"of label {index}, against {math.sin(before) ** 2:.0%} before"
+                )
+        return None
+
+    def _limit(self, index: int) -> float:
+        """Clearly above every known input, and the further the more that those differ."""
+        mean, spread = self._moments(index)
+        margin = _LEAST_MARGINS[0]
+        if index not in (0, self.noise):
+            margin = _LEAST_MARGINS[1] * (1 + 1.5 / self.inputs)
+        return max(self.highest[index] + margin, mean + _spreads(self.inputs) * spread)
+
+    def _moments(self, index: int) -> tuple[float, float]:
         mean = self.sums[index] / self.inputs
-        spread = math.sqrt(max(self.squares[index] / self.inputs - mean**2, 0))
-        return max(
-            _LEAST_MARGINS[index not in (0, self.noise)], _SPREADS * spread * (1 + 3 / self.inputs)
-        )
+        return mean, math.sqrt(max(self.squares[index] / self.inputs - mean**2, 0))
+
+
+def _spreads(inputs: int) -> float:
+    """Four standard deviations; more where those are measured on few inputs, as in Student's t."""
+    return 4 * (1 + 4 / inputs)

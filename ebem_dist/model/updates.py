@@ -81,7 +81,7 @@ def updated(model: FittedModel, batch: Batch) -> Update:
     densities = predictor.log_densities(batch.rows)
     likelihood = float(np.nansum(densities * batch.weights) / batch.weights.sum())
     step = Step("update", likelihood, np.full(len(mixture), np.nan), None)
-    result = replace(model.fit, predictor=predictor, history=[*model.fit.history, step])
+    result = replace(model.fit, predictor=predictor, history=[*model.fit.history, step], tree=None)
     values = predictor.complete(batch.rows)
     low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
     data = model.data and model.data | {

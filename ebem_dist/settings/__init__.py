@@ -147,7 +147,8 @@ _NEEDS = {
 }
 _CLASHES = {
     "model": FITTING - {"seed"},
-    "regions": FITTING - {"seed", "features"} | {"group", "smooth", "min_region", "confidence", "unexplained"},
+    "regions": FITTING - {"seed", "features"}
+    | {"group", "smooth", "min_region", "confidence", "unexplained"},
     "train_column": {"group", "noise", "select_features"},
     "refit": {"update"},
     "per_image": {"train_masks", "unexplained"},
