@@ -146,7 +146,7 @@ _NEEDS = {
     "class_names": "train_masks",
 }
 _CLASHES = {
-    "model": FITTING - {"seed"},
+    "model": FITTING - {"seed", "normalise"},
     "regions": FITTING - {"seed", "features"}
     | {"group", "smooth", "min_region", "confidence", "unexplained"},
     "train_column": {"group", "noise", "select_features"},
