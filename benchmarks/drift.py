@@ -1,7 +1,7 @@
 """False alarms and detections of the drift check, on real collections.
 
-A model is fitted to every second image, or to the first half. The others are then added as they are, which should raise
-no flag, and again with one change each, which should.
+A model is fitted to every second image, or to the first half. The others are then added as they
+are, which should raise no flag, and again with one change each, which should.
 
 python benchmarks/drift.py DATA
 """

@@ -23,7 +23,10 @@ from ebem_dist.engine.supervisor import died_twice
 
 Result = TypeVar("Result")
 _KEPT_SECONDS = 60.0
-_START = "import sys; sys.path[:] = {path!r}; from ebem_dist.engine.child import serve; serve({pipe}, {lifeline})"
+_START = """import sys
+sys.path[:] = {path!r}
+from ebem_dist.engine.child import serve
+serve({pipe}, {lifeline})"""
 _idle: list["_Child"] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)

@@ -103,12 +103,12 @@ def _describes_model(current: Generation, name: str, value: Any) -> bool:
         return name == "features" and {value, own.features} <= {"auto", "raw", "rgb"}
     if name == "model":
         return bool(value == model.digest)
-    is_raw = model.features and model.features.space == "raw" and not model.features.extractor
-    return bool(is_raw) and (name, value) in (
-        ("features", "raw"),
-        ("features", "rgb"),
-        ("normalise", False),
-    )
+    if (features := model.features) is None:
+        return False
+    if name == "normalise":
+        return bool(value == features.normalised)
+    is_raw = features.space == "raw" and features.extractor is None
+    return name == "features" and value in ("raw", "rgb") and is_raw
 
 
 def _folder_digest(path: str) -> str | None:

@@ -85,12 +85,8 @@ class Settings:
 
     def reading(self) -> dict[str, Any]:
         """The settings that say what a model's features mean, and so go along with the model."""
-        values = self.unusual(Effect.MODEL)
-        return {
-            n: v
-            for n, v in values.items()
-            if n not in {*FITTING, "masks", "columns", "weight_column"}
-        }
+        own = {*FITTING, "masks", "columns", "weight_column"} - {"normalise"}
+        return {name: v for name, v in self.unusual(Effect.MODEL).items() if name not in own}
 
     def check(self, given: Collection[str]) -> None:
         """Refuse settings that clash, that are for the other kind of input, or that would be ignored."""

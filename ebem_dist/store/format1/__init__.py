@@ -16,7 +16,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "seed": 0, "per_image": False, "regions": False, "features": "raw", "max_components": 256,
         "covariance_type": "auto", "stop": "mdl", "penalty": 0.5, "min_gain": 0.005,
         "entropy": "knn", "split": "likelihood", "growth": "split", "R": 5.0, "m0": 10,
-        "select_features": False,
+        "select_features": False, "normalise": False,
     },
     "labelling": {
         "group": [], "smooth": False, "strength": 1.0, "min_region": 0, "coarseness": 1.0,
