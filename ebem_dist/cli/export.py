@@ -7,8 +7,19 @@ import click
 from ebem_dist.cli.output import SOME_FAILED, say
 from ebem_dist.exports import FORMATS
 
+_LINES = "\n".join(f"  {one.name:<10}{one.summary}" for one in FORMATS.values())
+_HELP = f"""Write a store's results as ordinary files. Only earlier exports are ever replaced.
 
-@click.command()
+\b
+{_LINES}
+
+\b
+  ebem export out.zarr -o masks/
+  ebem export scenes.zarr -o maps/ --format tiff
+"""
+
+
+@click.command(help=_HELP)
 @click.argument("store", type=click.Path(readable=False))
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder for the files.")
 @click.option(
@@ -18,20 +29,6 @@ from ebem_dist.exports import FORMATS
 )
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Files or parts at once.")
 def export(store: str, output: str, format: str | None, workers: int | None) -> None:
-    """Write a store's results as ordinary files. Only earlier exports are ever replaced.
-
-    \b
-      png       indexed images whose values are the label numbers
-      tiff      the same, with the input's georeferencing or pixel size
-      overlay   the labels' colours over the original
-      mean      each label in its mean colour
-      csv       each image's pixels, fraction and area by label; for points, each row's label
-      parquet   the same table
-
-    \b
-      ebem export out.zarr -o masks/
-      ebem export scenes.zarr -o maps/ --format tiff
-    """
     from ebem_dist.exports.run import Incomplete, export
 
     try:
@@ -41,6 +38,8 @@ def export(store: str, output: str, format: str | None, workers: int | None) -> 
             raise
         say(f"Exported {len(error.written):,} to {output}, but {error}")
         sys.exit(SOME_FAILED)
-    if format != "tiff" and (tiffs := sum(path.suffix == ".tif" for path in written)):
+    if format in (None, "png", "overlay", "mean") and (
+        tiffs := sum(path.suffix == ".tif" for path in written)
+    ):
         say(f"Written as TIFF, since PNG holds no volume or huge image: {tiffs:,}")
     say(f"Exported: {written[0] if len(written) == 1 else f'{len(written):,} files in {output}'}")

@@ -1,119 +1,130 @@
-"""The pixels from which a stored label image was made."""
+"""The image from which stored labels were made: its pixels, and where it lies."""
 
-import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
-from ebem_dist import fs
 from ebem_dist.arrays import Array, Window
 from ebem_dist.errors import InputError
-from ebem_dist.jobs.images.inputs import OpenedImage
+from ebem_dist.jobs.images.inputs import OpenedImage, open_input, read_options
+from ebem_dist.settings import Settings
 from ebem_dist.sources.images.header import Header, describe
-from ebem_dist.sources.images.opening import probe
-from ebem_dist.sources.images.samples import ORIENTATION_TAG
-from ebem_dist.sources.listing.entry import Entry
-from ebem_dist.sources.listing.search import unchanged
-from ebem_dist.store.images import read_layer
+from ebem_dist.sources.images.registry import sidecar_names
+from ebem_dist.sources.listing.entry import listed_again, with_sidecars
+from ebem_dist.sources.listing.search import sidecars_beside
 from ebem_dist.store.records import Record
-from ebem_dist.store.root import Generation
 
-_MOST_REDUCED = 1 << 26
-"""Values in a pyramid level that is read whole."""
+
+class Results(Protocol):
+    """What is needed here of `result.Store`, which lies in a higher layer."""
+
+    def record(self, name: str) -> Record: ...
+    def notes(self, name: str) -> dict[str, Any]: ...
+    def levels(self, name: str) -> int: ...
+    def settings_of(self, name: str) -> Settings: ...
+    def layer(self, layer: str, name: str | None = None, *, level: int = 0) -> Any: ...
+
+
+def stored_header(store: Results, name: str) -> Header:
+    """The shape and place of an image's labels, from the store alone."""
+    record, notes, place = store.record(name), store.notes(name), None
+    if "georeference" in notes:
+        from ebem_dist.sources.images.geo import stored_georeference
+
+        place = stored_georeference(notes)
+    return replace(
+        describe(record.shape, 1, "uint16", axes=record.axes, tile=[1] * len(record.shape)),
+        spacing=record.spacing,
+        unit=record.unit,
+        georeference=place,
+        translation=tuple(notes.get("translation", ())) or None,
+        affine=tuple(map(tuple, notes.get("affine", ()))) or None,
+        native={format: notes[format] for format in ("netcdf", "nifti") if format in notes},
+    )
 
 
 @dataclass(frozen=True)
 class Original:
     """The input file while it is as it was, or else the store's copy of its pixels."""
 
-    generation: Generation
+    store: Results
     record: Record
     header: Header
     source: OpenedImage | None
 
     @classmethod
-    def of(cls, generation: Generation, record: Record) -> "Original":
+    def of(cls, store: Results, name: str) -> "Original":
         """Raises InputError, with the cause, if there is neither."""
+        record, settings = store.record(name), store.settings_of(name)
         try:
-            source = _source(record, generation.settings["model"].get("stack"))
+            source = _reopen(record, settings)
         except InputError:
-            if not _has_copy(generation):
+            if not settings.labelling.with_pixels:
                 raise
-            pixels, at = read_layer(generation.folder, record, "pixels"), _channel_axis(record)
+            pixels, at = store.layer("pixels", name), _channel_axis(record)
             tile = (*pixels.chunks[:at], *pixels.chunks[at + 1 :])
-            header = describe(
-                record.shape,
-                pixels.shape[at],
-                pixels.dtype.name,
-                axes=record.axes,
-                rgb=True,
-                tile=tile,
+            facts: Any = {"axes": record.axes, "rgb": True, "tile": tile}
+            return cls(
+                store,
+                record,
+                describe(record.shape, pixels.shape[at], pixels.dtype.name, **facts),
+                None,
             )
-            return cls(generation, record, header, None)
-        return cls(generation, record, source.header, source)
+        return cls(store, record, source.header, source)
+
+    def blocks(self, windows: Sequence[Window]) -> Iterator[Array]:
+        """(*window, channels) values."""
+        if self.source is None:
+            return self._copied(windows, 0)
+        return (pixels.values for pixels in self.source.read(windows))
 
     def read(self, windows: Sequence[Window]) -> Iterator[Array]:
         """(y, x, channels) values for windows that each lie in one plane."""
-        if self.source is None:
-            pixels = self._copy(0)
-            return (self._cut(pixels, window) for window in windows)
-        found = self.source.read(windows)
-        return (one.values.reshape(one.values.shape[-3:]) for one in found)
+        return (values.reshape(values.shape[-3:]) for values in self.blocks(windows))
 
-    def reduced(self, plane: Window, level: int, side: int) -> Array | None:
-        """A plane from the store's pyramid at `level`, or from the file's own near `side`."""
-        if _has_copy(self.generation):
-            return self._cut(self._copy(level), (*plane, slice(None), slice(None)))
-        if len(self.record.paths) == 1 and self.header.axes == "yx":
-            # Codecs raise errors of every type, and a picture can do without its overview.
-            with suppress(Exception):
-                return _tiff_level(self.record.paths[0], self.header, side)
-        return None
+    def overview(self, window: Window, step: int) -> Array | None:
+        """(y, x, channels) for a window of one plane, from a pyramid level near 1 / step.
 
-    def _copy(self, level: int) -> Any:
-        return read_layer(self.generation.folder, self.record, "pixels", level)
+        The pyramid is the store's or the file's own. None if there is no such level.
+        """
+        name = self.record.name
+        if self.store.settings_of(name).labelling.with_pixels:
+            level = min(step.bit_length(), self.store.levels(name)) - 1
+            [values] = self._copied([_shrunk(window, 2**level)], level)
+            return values.reshape(values.shape[-3:])
+        assert self.source is not None
+        small = open_input(self.source.entry, replace(self.source.options, shrink=step))
+        factor = self.header.shape[-1] / small.header.shape[-1]
+        if factor == 1 or 8 * factor < step or small.header.shape[:-2] != self.header.shape[:-2]:
+            return None
+        [pixels] = small.read([_shrunk(window, factor)])
+        return pixels.values.reshape(pixels.values.shape[-3:])
 
-    def _cut(self, pixels: Any, window: Window) -> Array:
-        at = _channel_axis(self.record)
-        values: Array = np.moveaxis(pixels[(*window[:at], slice(None), *window[at:])], at, -1)
-        return values.reshape(values.shape[-3:])
+    def _copied(self, windows: Sequence[Window], level: int) -> Iterator[Array]:
+        pixels, at = (
+            self.store.layer("pixels", self.record.name, level=level),
+            _channel_axis(self.record),
+        )
+        return (np.moveaxis(pixels[(*w[:at], slice(None), *w[at:])], at, -1) for w in windows)
 
 
-def _has_copy(generation: Generation) -> bool:
-    return "with_pixels" in generation.settings["labelling"]
+def _shrunk(window: Window, factor: float) -> Window:
+    sides = (slice(int(side.start // factor), -int(-side.stop // factor)) for side in window[-2:])
+    return (*window[:-2], *sides)
 
 
 def _channel_axis(record: Record) -> int:
     return int(record.axes[0] == "t")
 
 
-def _source(record: Record, stack: Any) -> OpenedImage:
-    if not all(map(fs.look_up, record.paths)):
+def _reopen(record: Record, settings: Settings) -> OpenedImage:
+    if (entry := listed_again(record.name, record.paths)) is None:
         raise InputError(f"the original is no longer at {record.paths[0]}; put it back")
-    # The fingerprint of a masked image ends with that of its mask.
-    for fingerprint in {record.fingerprint, record.fingerprint.rpartition("+")[0]}:
-        if unchanged(entry := Entry(record.name, record.paths, 0, 0.0, fingerprint)):
-            return OpenedImage(entry, probe(entry, stack=stack), stack)
-    raise InputError("the original has changed since it was labelled; run the job again")
-
-
-def _tiff_level(path: str, header: Header, side: int) -> Array | None:
-    """Only where the stored samples are the pixels, with no palette, inversion or turn."""
-    from tifffile import PHOTOMETRIC, TiffFile
-
-    with fs.open_binary(path) as file, TiffFile(file, _multifile=False) as tiff:
-        series = tiff.series[0]
-        page = series.keyframe
-        plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
-        if not plain or page.tags.valueof(ORIENTATION_TAG, 1) != 1:
-            return None
-        small = [one for one in series.levels[1:] if math.prod(one.shape) <= _MOST_REDUCED]
-        if not small:
-            return None
-        level = min(small, key=lambda one: abs(math.log(max(one.shape) / side)))
-        values = np.moveaxis(level.asarray(), [level.axes.index(a) for a in "YX"], [0, 1])
-    values = values.reshape(*values.shape[:2], -1)[..., : header.channels]
-    return values if values.shape[-1] == header.channels else None
+    # The fingerprints of its sidecars and its mask follow the image's own.
+    if not f"{record.fingerprint}+".startswith(f"{entry.fingerprint}+"):
+        raise InputError("the original has changed since it was labelled; run the job again")
+    sidecars = (node for path in record.paths for node in sidecars_beside(path, sidecar_names))
+    entry = replace(with_sidecars(entry, sidecars), part=record.part)
+    return open_input(entry, read_options(settings))

@@ -18,7 +18,11 @@ EXPORTS = (
     ExportFormat("tiff", "images", "images:write", "the same, with the input's place or pixel size"),
     ExportFormat("overlay", "images", "images:write", "the labels' colours over the original"),
     ExportFormat("mean", "images", "images:write", "each label in its mean colour"),
-    ExportFormat("csv", "images points", "run:write_table", "areas by label, or each row's label"),
-    ExportFormat("parquet", "images points", "run:write_table", "the same table"),
+    ExportFormat("netcdf", "images", "netcdf:write", "labels with the input's coordinates"),
+    ExportFormat("nifti", "images", "nifti:write", "labels with the input's affine"),
+    ExportFormat("csv", "images points", "tables:write", "areas by label, or each row's label"),
+    ExportFormat("parquet", "images points", "tables:write", "the same table"),
+    ExportFormat("fcs", "points", "points.fcs:write", "each FCS file with a label channel"),
+    ExportFormat("las", "points", "points.las:write", "each point cloud with a label dimension"),
 )  # fmt: skip
 FORMATS = {format.name: format for format in EXPORTS}

@@ -10,15 +10,16 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from ebem_dist.arrays import Array, Window
+from ebem_dist.arrays import Array
 from ebem_dist.display import pictures
 from ebem_dist.display.embedding import coloured
-from ebem_dist.display.originals import Original
-from ebem_dist.display.previews import preview
+from ebem_dist.display.originals import Original, stored_header
+from ebem_dist.display.previews import Preview
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.exports.run import Export
 from ebem_dist.result import Store
 from ebem_dist.store.records import Record
+from ebem_dist.windows import cut
 
 MOST_PNG_PIXELS = 1 << 26
 _BLOCK = 1 << 22
@@ -27,8 +28,14 @@ _SLAB = 1 << 27
 """Pixels in a run of planes that is held, so that a volume's chunks are decoded once."""
 _TILE = 512
 _BIGTIFF = 3 << 30
-_GDAL_NODATA = (42113, "s", 0, "0", True)
 _OME_UNITS = {"nanometer": "nm", "micrometer": "µm", "millimeter": "mm", "meter": "m"}
+_OME_UNITS |= {
+    "picometer": "pm",
+    "angstrom": "Å",
+    "centimeter": "cm",
+    "kilometer": "km",
+    "foot": "ft",
+}
 
 
 def write(job: Export) -> list[Path]:
@@ -38,33 +45,36 @@ def write(job: Export) -> list[Path]:
 @quiet_decoders()
 def _write_image(job: Export, name: str) -> Path:
     """The input's extension stays in the name, so that a.jpg and a.png give two files."""
-    store, destination, format = job.store, job.destination, job.format
-    record, what = store.record(name), format if format in ("overlay", "mean") else "labels"
-    as_png = format != "tiff" and record.axes == "yx" and math.prod(record.shape) <= MOST_PNG_PIXELS
-    target = destination.path(name, f".{what}.{'png' if as_png else 'tif'}")
-    image = _Image(store, record)
+    image = _Image(job.store, name, job.store.labels(name))
+    what = job.format if job.format in ("overlay", "mean") else "labels"
+    fits_png = image.record.axes == "yx" and math.prod(image.record.shape) <= MOST_PNG_PIXELS
+    as_png = job.format != "tiff" and fits_png
+    target = job.destination.path(name, f".{what}.{'png' if as_png else 'tif'}")
     blocks = {"labels": image.labels, "overlay": image.overlays, "mean": image.means}[what]()
-    with destination.writing(target) as draft:
+    with job.destination.writing(target) as draft:
         (_write_png if as_png else _write_tiff)(draft, image, blocks, what != "labels")
+    return target
+
+
+def write_tiff(job: Export, name: str, array: Any, suffix: str) -> Path:
+    """Another integer image of an input's shape, such as its objects' numbers, placed like it."""
+    image, target = _Image(job.store, name, array), job.destination.path(name, suffix)
+    with job.destination.writing(target) as draft:
+        _write_tiff(draft, image, image.labels(), rgb=False)
     return target
 
 
 class _Image:
     """An image as blocks, in the order in which a TIFF file holds its tiles."""
 
-    def __init__(self, store: Store, record: Record) -> None:
-        self.store, self.record = store, record
-        self.array, self.legend = store.labels(record.name), store.legend(record.name)
+    def __init__(self, store: Store, name: str, array: Any) -> None:
+        self.store, self.record, self.array = store, store.record(name), array
+        self.legend = store.legend(name)
         self.colours = pictures.palette(self.legend)
-        *outer, height, width = record.shape
+        *outer, height, width = self.record.shape
         self.tiled = height * width > _BLOCK
-        rows, columns = (_TILE, _BLOCK // _TILE) if self.tiled else (height, width)
-        self.windows: list[Window] = [
-            (*(slice(i, i + 1) for i in plane), slice(y, y + rows), slice(x, x + columns))
-            for plane in np.ndindex(*outer)
-            for y in range(0, height, rows)
-            for x in range(0, width, columns)
-        ]
+        block = (_TILE, _BLOCK // _TILE) if self.tiled else (height, width)
+        self.windows = cut(self.record.shape, [1] * len(outer) + list(block))
 
     def labels(self) -> Iterator[Array]:
         shape = self.record.shape
@@ -96,11 +106,10 @@ class _Image:
 
     def _pairs(self) -> Iterator[tuple[Array, Array]]:
         """Blocks of the original in RGB, all shaded alike, and of the labels."""
-        generation = self.store.generation
-        original = Original.of(generation, self.record)
+        original = Original.of(self.store, self.record.name)
         plain, shading = pictures.is_plain(original.header), None
         if len(self.windows) > 1 and not plain:
-            shading = preview(generation, self.record, details=3).shading
+            shading = Preview(self.store, self.record.name).shading
         for values, labels in zip(original.read(self.windows), self.labels(), strict=True):
             rows = values[:0, 0] if shading or plain else values[labels > 0]
             shading = shading or pictures.Shading.of(original.header, rows)
@@ -109,7 +118,8 @@ class _Image:
 
 def _write_png(path: Path, image: _Image, blocks: Iterator[Array], rgb: bool) -> None:
     """Label numbers over 255 make a 16-bit grey file, since a palette cannot hold them."""
-    values = np.empty(image.record.shape + (3,) * rgb, np.uint8 if rgb else image.array.dtype)
+    shape = image.record.shape
+    values = np.empty((*shape, 3), np.uint8) if rgb else np.empty(shape, image.array.dtype)
     for window, block in zip(image.windows, blocks, strict=True):
         values[window] = block
     if rgb or len(image.colours) > 256:
@@ -121,12 +131,16 @@ def _write_png(path: Path, image: _Image, blocks: Iterator[Array], rgb: bool) ->
 
 def _write_tiff(path: Path, image: _Image, blocks: Iterator[Array], rgb: bool) -> None:
     record = image.record
-    shape, dtype = record.shape + (3,) * rgb, np.dtype(np.uint8 if rgb else image.array.dtype)
-    place = image.store.notes(record.name).get("georeference")
-    tags: list[Any] = [(*tag, True) for tag in place["tags"]] if place else []
-    if place and not rgb:
-        tags.append(_GDAL_NODATA)
-    sizes = {} if place else _pixel_sizes(record)
+    dtype = np.dtype(np.uint8 if rgb else image.array.dtype)
+    place = stored_header(image.store, record.name).georeference
+    if place and (record.axes == "yx" or not rgb):
+        from ebem_dist.exports.geotiff import write_cog
+
+        colours = image.colours if dtype == np.uint8 and not rgb else None
+        pieces = zip(image.windows, blocks, strict=True)
+        write_cog(path, pieces, record.shape, dtype, place, colours, rgb=rgb)
+        return
+    shape, sizes = (*record.shape, 3) if rgb else record.shape, _pixel_sizes(record)
     indexed = not rgb and dtype == np.uint8
     tifffile.imwrite(
         path,
@@ -141,8 +155,7 @@ def _write_tiff(path: Path, image: _Image, blocks: Iterator[Array], rgb: bool) -
         maxworkers=1,
         bigtiff=math.prod(shape) * dtype.itemsize > _BIGTIFF,
         ome=bool(sizes),
-        metadata={"axes": record.axes.upper() + "S" * rgb} | sizes,
-        extratags=tags,
+        metadata={"axes": record.axes.upper() + ("S" if rgb else "")} | sizes,
     )
 
 

@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -47,7 +46,8 @@ def export(
     """Write a store's results into a folder, and return the files.
 
     `format` is one of those that `ebem export --help` lists; by default png for images and csv
-    for points. Only files of earlier exports are replaced. If some inputs fail, the rest are
+    for points. Only files of earlier exports are replaced, or removed if
+    their input has left the store. If some inputs fail, the rest are
     written and then `Incomplete` is raised.
     """
     from dask.system import CPU_COUNT
@@ -65,10 +65,11 @@ def export(
         )
     if local_path(folder).resolve().is_relative_to(place.url):
         raise UsageError(f"{folder} is inside the store. Choose a folder outside it.")
-    job = Export(
-        store, Destination(folder), format, workers or min(CPU_COUNT, _MOST_WORKERS), progress
-    )
-    return list(resolve_name(f"{__package__}.{FORMATS[format].writer}")(job))
+    destination = Destination(folder, owner=f"{store.url} {format}")
+    job = Export(store, destination, format, workers or min(CPU_COUNT, _MOST_WORKERS), progress)
+    written = list(resolve_name(f"{__package__}.{FORMATS[format].writer}")(job))
+    destination.remove_stale()
+    return written
 
 
 @dataclass(frozen=True)
@@ -109,16 +110,3 @@ class Export:
                 ahead += map(pool.submit, tasks[done + len(ahead) : done + self.workers + 1])
                 yield ahead.popleft().result()
                 progress.update(done=done + 1)
-
-
-def write_table(job: Export) -> list[Path]:
-    from ebem_dist.exports import tables
-
-    images = job.store.kind == "images"
-    target = job.destination.path(f"{'table' if images else 'labels'}.{job.format}")
-    parts = tables.image_parts(job.store) if images else tables.point_parts(job.store)
-    if job.format == "csv":
-        parts = [partial(tables.csv_bytes, part, not index) for index, part in enumerate(parts)]
-    with job.destination.writing(target) as draft, closing(job.in_order(parts, "parts")) as results:
-        (tables.write_csv if job.format == "csv" else tables.write_parquet)(draft, results)
-    return [target]

@@ -11,9 +11,8 @@ from ebem_dist.errors import (
     InputError,
     InputSkipped,
 )
-from ebem_dist.fs import look_up, redact
-from ebem_dist.sources.listing.entry import Entry
-from ebem_dist.sources.listing.search import unchanged
+from ebem_dist.fs import redact
+from ebem_dist.sources.listing.entry import Entry, look_up_input, unchanged
 from ebem_dist.store.records import Record, Status
 
 _STATUSES: dict[type, Status] = {
@@ -24,17 +23,21 @@ _STATUSES: dict[type, Status] = {
 
 
 @contextmanager
-def steady(entry: Entry) -> Iterator[None]:
-    """Whatever is read inside is from the file as it was listed, or else this raises."""
+def steady(entry: Entry, *, thorough: bool = False) -> Iterator[None]:
+    """Whatever is read inside is from the file as it was listed, or else this raises.
+
+    An input of many files is listed again only if `thorough`: after every task, that would take
+    time in proportion to the square of its size. The next run sees a change that this misses.
+    """
     try:
         yield
     except InputError:
         if unchanged(entry):
             raise
     else:
-        if unchanged(entry):
+        if unchanged(entry, quickly=not thorough):
             return
-    if all(look_up(path) for path in entry.paths):
+    if all(look_up_input(path) for path in entry.paths):
         raise InputChanged
     raise InputError("it vanished during the run; put it back, or run again without it")
 

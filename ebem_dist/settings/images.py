@@ -18,3 +18,13 @@ class ImageReading:
     variable: str | None = setting(
         None, "The array, scene or matrix to use, in a file that holds several.", "NAME", only=None
     )
+    axes: str | None = setting(
+        None,
+        "The order of an array's axes, if the file does not name them: time t, depth z, rows y, "
+        "columns x and channels c.",
+        "LETTERS",
+        pattern=("^[tzyxc]{2,5}$", "letters from t, z, y, x and c, such as zyx or yxc"),
+    )
+    time: Literal["frames", "features"] = setting(
+        "frames", "Label each time point, or each pixel once by its whole history."
+    )

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ebem_dist.sources.images.finding import find_images
+from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.images.opening import open_image, probe
-from ebem_dist.sources.listing.search import IMAGE_SUFFIXES, find
 
 
 def noise(*shape, dtype="uint8", top=None):
@@ -12,7 +13,7 @@ def noise(*shape, dtype="uint8", top=None):
 
 
 def entry_for(path):
-    (entry,) = find([str(path)], IMAGE_SUFFIXES)
+    (entry,) = find_images([str(path)], ReadOptions())
     return entry
 
 
@@ -20,16 +21,16 @@ def load(path, **options):
     return load_entry(entry_for(path), **options)
 
 
-def load_entry(entry, stack=None, nodata=None):
+def load_entry(entry, stack=None, **options):
     """The header and pixels, after checking what holds for every image."""
-    header = probe(entry, stack=stack)
-    with open_image(entry, stack=stack, nodata=nodata) as image:
+    header = probe(entry, ReadOptions(stack, **options))
+    with open_image(entry, ReadOptions(stack, **options)) as image:
         assert image.header == header
         pixels = image.read()
         window = tuple(slice(size // 3, size - size // 4) for size in header.shape)
         part = image.read(window)
     assert pixels.values.shape == (*header.shape, header.channels)
-    assert pixels.values.dtype == header.dtype
+    assert pixels.values.dtype == header.value_dtype
     assert len(header.channel_names) == header.channels
     assert pixels.values.flags.c_contiguous
     assert part.values.flags.c_contiguous

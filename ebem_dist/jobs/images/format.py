@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError, UsageError
 from ebem_dist.imaging.features import SPACES, Features, fills_scale
@@ -22,7 +24,7 @@ def _glance(sources: Sequence[OpenedImage]) -> list[tuple[bool, float]]:
         except InputError:
             continue  # The pass that reads it in earnest reports it.
         rows = valid_rows(pixels.values, pixels.valid)
-        found.append((bool(white and fills_scale(rows, white)), float(rows.max(initial=0))))
+        found.append((bool(white and fills_scale(rows, white)), float(np.nanmax(rows, initial=0))))
     return found
 
 
@@ -53,10 +55,11 @@ def common_features(
             dtype, white = deepest.dtype, deepest.white
         else:
             filled = _fill_scale(alike, white, engine)
-    header = next(source.header for source in alike if source.header.channels == count)
-    chosen = tuple(_channel(name, header) for name in settings.segmenting.channels) or tuple(
-        range(count)
-    )
+    headers = [source.header for source in alike if source.header.channels == count]
+    names = Counter(header.channel_names for header in headers).most_common(1)[0][0]
+    header = next(header for header in headers if header.channel_names == names)
+    given = settings.segmenting.channels
+    chosen = tuple(_channel(name, header) for name in given) or tuple(range(count))
     space = settings.segmenting.features.replace("rgb", "raw")
     if space in SPACES and len(chosen) != 3:
         raise UsageError(
@@ -73,7 +76,10 @@ def common_features(
             f"--features {space} needs to know full brightness, and {alike[0].entry.name} is "
             f"{dtype} with values over 1. Scale the images to 0..1, or use the raw values."
         )
-    return replace(features, fills_scale=filled)
+    if features.needs_integers and len(chosen) > 1 and any(one.gaps for one in headers):
+        features = replace(features, dtype="float32")  # Only floats can mark a missing band.
+    by_position = bool(given) and all(name.isdigit() and name not in names for name in given)
+    return replace(features, fills_scale=filled, by_position=by_position)
 
 
 def _fill_scale(sources: Sequence[OpenedImage], white: float | None, engine: Engine | None) -> bool:

@@ -1,4 +1,4 @@
-"""Formats that can only be decoded whole: JPEG, PNG, GIF, BMP, WebP and JPEG 2000.
+"""Formats that can only be decoded whole: JPEG, PNG, GIF, BMP and WebP.
 
 Pillow's format classes are called directly, because `Image.open` applies a lower pixel limit than
 ours, which only a process-wide setting could lift.
@@ -26,8 +26,6 @@ from ebem_dist.sources.images.samples import ORIENTATION_TAG, is_grey, split_alp
 
 _COLOUR_BIT = 2
 _INDEXED = 3
-_OPACITY = (1, 2)
-_GREY_SPACE, _CMYK_SPACE = 17, 12
 
 
 class Untiled:
@@ -66,11 +64,11 @@ def unpack(file: BinaryIO, layout: str) -> tuple[Any, ...]:
 def open_jpeg(file: InputFile) -> Reader:
     image = JpegImageFile(file.stream)
     if image.mode == "CMYK":
-        return open_frames(image)
+        return _open_frames(image, file)
     scan = file.stream.tell()
     header = describe(image.size[::-1], len(image.mode), "uint8", rgb=True)
     reader = Untiled(header, lambda: _decode_jpeg(contents(file.stream), scan))
-    return _upright(reader, image.info.get("exif"))
+    return _placed(reader, file, image.info.get("exif"))
 
 
 def _decode_jpeg(data: bytes, scan: int) -> Array:
@@ -83,20 +81,22 @@ def _decode_jpeg(data: bytes, scan: int) -> Array:
 
 
 def open_gif(file: InputFile) -> Reader:
-    return open_frames(GifImageFile(file.stream))
+    return _open_frames(GifImageFile(file.stream), file)
 
 
 def open_bmp(file: InputFile) -> Reader:
-    return open_frames(BmpImageFile(file.stream))
+    return _open_frames(BmpImageFile(file.stream), file)
 
 
 def open_webp(file: InputFile) -> Reader:
-    return open_frames(WebPImageFile(file.stream))
+    return _open_frames(WebPImageFile(file.stream), file)
 
 
-def open_frames(image: ImageFile.ImageFile) -> Reader:
+def _open_frames(image: ImageFile.ImageFile, file: InputFile) -> Reader:
     """One picture, or an animation as a time series."""
     frames = getattr(image, "n_frames", 1)
+    if file.options.as_data and frames == 1 and _holds_numbers(image):
+        return _placed(_numbers(image), file, image.info.get("exif"))
     # Each later frame of a GIF may bring a palette of its own.
     grey = _shows_grey(image) and (frames == 1 or image.format != "GIF")
     mode = ("L" if grey else "RGB") + ("A" if image.has_transparency_data else "")
@@ -110,7 +110,26 @@ def open_frames(image: ImageFile.ImageFile) -> Reader:
             plane[:] = np.asarray(converted).reshape(plane.shape)
         return samples
 
-    return _upright(Untiled(header, decode), image.info.get("exif"))
+    return _placed(Untiled(header, decode), file, image.info.get("exif"))
+
+
+def _holds_numbers(image: Image.Image) -> bool:
+    """A palette of greys that does not start with black is an encoder's way to store grey."""
+    if image.mode == "P" and image.palette is not None and _shows_grey(image):
+        return not any(bytes(image.palette.getdata()[1])[:3])
+    return image.mode in ("1", "P")
+
+
+def _numbers(image: Image.Image) -> Reader:
+    """A mask's bits or palette indices."""
+
+    def decode() -> Array:
+        values = np.asarray(image).astype(np.uint8)
+        if not image.has_transparency_data:
+            return values
+        return np.dstack([values, np.asarray(image.convert("RGBA"))[..., 3]])
+
+    return Untiled(describe((image.height, image.width), 1, "uint8"), decode)
 
 
 def _shows_grey(image: Image.Image) -> bool:
@@ -120,11 +139,17 @@ def _shows_grey(image: Image.Image) -> bool:
     return is_grey(np.frombuffer(bytes(data), np.uint8).reshape(-1, len(layout))[:, :3])
 
 
-def _upright(reader: Reader, data: bytes | None) -> Reader:
-    """Turn the picture as its EXIF data say."""
+def _placed(reader: Reader, file: InputFile, data: bytes | None) -> Reader:
+    """Turn the picture as its EXIF data say, unless a world file places it as it is stored."""
+    if file.sidecars:
+        from ebem_dist.sources.images.geo import with_gdal_metadata
+
+        reader = with_gdal_metadata(reader, file)
+    if not data or reader.header.georeference:
+        return reader
     exif = Image.Exif()
     with suppress(SyntaxError, struct.error):  # Viewers show such an image as it is stored.
-        exif.load(data or b"")
+        exif.load(data)
     return upright(reader, exif.get(ORIENTATION_TAG))
 
 
@@ -132,19 +157,19 @@ def open_png(file: InputFile) -> Reader:
     """Through libpng, since Pillow cuts 16-bit colour to 8 bits."""
     width, height, depth, colour_type = unpack(file.stream, ">16xIIBB7x")
     chunks = _leading_chunks(file.stream)
-    if b"acTL" in chunks:
+    if b"acTL" in chunks or (file.options.as_data and (colour_type == _INDEXED or depth == 1)):
         if depth == 16:
             raise InputError(
                 "a 16-bit animated PNG would be cut to 8 bits; save it as a TIFF stack"
             )
         file.stream.seek(0)
-        return open_frames(PngImageFile(file.stream))
+        return _open_frames(PngImageFile(file.stream), file)
     palette = np.frombuffer(chunks.get(b"PLTE", b""), np.uint8).reshape(-1, 3)
     grey_palette = colour_type == _INDEXED and is_grey(palette)
     channels = 3 if colour_type & _COLOUR_BIT and not grey_palette else 1
     header = describe((height, width), channels, "uint16" if depth == 16 else "uint8", rgb=True)
     reader = Untiled(header, lambda: _decode_png(contents(file.stream), grey_palette))
-    return _upright(reader, chunks.get(b"eXIf"))
+    return _placed(reader, file, chunks.get(b"eXIf"))
 
 
 def _leading_chunks(file: BinaryIO) -> dict[bytes, bytes]:
@@ -165,38 +190,3 @@ def _decode_png(data: bytes, grey_palette: bool) -> Array:
         raise cut_off()
     samples = imagecodecs.png_decode(data)
     return samples[..., 2:] if grey_palette else samples
-
-
-def _open_codestream(file: BinaryIO, alpha: bool, rgb: bool) -> Reader:
-    """Start at the SOC marker, which the size segment always follows."""
-    right, bottom, left, top, components, depth = unpack(file, ">8x4I16xHB")
-    bits = (depth & 0x7F) + 1
-    dtype = f"{'int' if depth & 0x80 else 'uint'}{8 if bits <= 8 else 16 if bits <= 16 else 32}"
-    header = describe((bottom - top, right - left), components - alpha, dtype, rgb=rgb, bits=bits)
-    return Untiled(header, lambda: imagecodecs.jpeg2k_decode(contents(file), planar=False))
-
-
-def open_jpeg2000(source: InputFile) -> Reader:
-    """At the file's own depth and number of bands, which only its boxes give without decoding."""
-    file, alpha, space = source.stream, False, None
-    is_bare = file.read(2) == b"\xff\x4f"
-    file.seek(0)
-    if is_bare:
-        return _open_codestream(file, alpha=False, rgb=True)
-    while True:
-        length, kind = unpack(file, ">I4s")
-        length = unpack(file, ">Q")[0] - 16 if length == 1 else length - 8
-        if kind == b"jp2c":
-            return _open_codestream(file, alpha=alpha, rgb=space != _GREY_SPACE)
-        if kind == b"jp2h":
-            continue  # It holds further boxes.
-        start = file.tell()
-        if kind == b"cdef":
-            roles = [unpack(file, ">2xH2x")[0] for _ in range(unpack(file, ">H")[0])]
-            alpha = any(role in _OPACITY for role in roles)
-        if kind == b"colr":
-            method, number = unpack(file, ">B2xI")
-            space = number if method == 1 else None
-        if kind == b"pclr" or space == _CMYK_SPACE:
-            raise InputError("palette and CMYK JPEG 2000 are not supported; convert it to RGB")
-        file.seek(start + max(length, 0))

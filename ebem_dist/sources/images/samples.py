@@ -1,17 +1,20 @@
-"""From stored samples to pixels: their type, validity and orientation, and joining parts."""
+"""From stored samples to pixels: no data, scale and orientation, each as a wrapper for any reader."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
 from ebem_dist.arrays import Array, Window
-from ebem_dist.sources.images.header import Header, Pixels, Reader
+from ebem_dist.errors import InputError
+from ebem_dist.sources.images.header import Header, Pixels, Reader, check_size
 
-_FLOAT32_EDGE = 3.4028e38
 ORIENTATION_TAG = 274
+_FLOAT32_EDGE = 3.4028e38
+_BY_AXIS = ("shape", "tile", "spacing", "translation", "scale")
+"""The fields of a header that have an item for each axis."""
 # What makes the stored image upright: transpose, then reverse the rows, then the columns.
 _TURNS = {
     2: (False, False, True),
@@ -22,7 +25,14 @@ _TURNS = {
     7: (True, True, True),
     8: (True, True, False),
 }
-_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A reader made of a header and a function."""
+
+    header: Header
+    read: Callable[[Window], Pixels]
 
 
 def working_dtype(stored: np.dtype[np.generic]) -> str:
@@ -47,17 +57,30 @@ def all_valid(*masks: Array | None) -> Array | None:
     return reduce(np.logical_and, present) if present else None
 
 
-def differs_from(values: Array, nodata: float | None, header: Header) -> Array | None:
-    """Where pixels are not the no-data value.
+def with_nodata(reader: Reader, nodata: float | Sequence[float | None] | None) -> Reader:
+    """Honour a no-data value, or one for each channel.
 
     In colour and 8-bit images one channel may truly be 0 or 255, so all must hold the value.
-    In others a single band that holds it spoils the pixel.
+    In others, each band that holds it is missing.
     """
-    if nodata is None:
-        return None
-    bands = (_differs(band, nodata) for band in np.moveaxis(values, -1, 0))
-    lenient = header.photometric == "rgb" or header.dtype == "uint8"
-    return reduce(np.logical_or if lenient else np.logical_and, bands)
+    header = reader.header
+    marks = list(nodata) if isinstance(nodata, Sequence) else [nodata] * header.channels
+    if all(mark is None or np.isnan(mark) for mark in marks):
+        return reader
+    by_band = header.channels > 1 and header.photometric != "rgb" and header.dtype != "uint8"
+    header = replace(header, has_nodata=True, gaps=header.gaps or by_band)
+
+    def read(window: Window) -> Pixels:
+        pixels = reader.read(window)
+        bands = zip(np.moveaxis(pixels.values, -1, 0), marks, strict=True)
+        present = [np.ones(b.shape, bool) if m is None else _differs(b, m) for b, m in bands]
+        if not by_band:
+            return Pixels(pixels.values, all_valid(pixels.valid, reduce(np.logical_or, present)))
+        values = pixels.values.astype(header.value_dtype)
+        values[~np.stack(present, axis=-1)] = np.nan
+        return Pixels(values, pixels.valid)
+
+    return View(header, read)
 
 
 def _differs(band: Array, nodata: float) -> Array:
@@ -68,11 +91,57 @@ def _differs(band: Array, nodata: float) -> Array:
         return np.asarray(band != float(nodata))
 
 
-def finite(values: Array) -> Array | None:
-    if values.dtype.kind != "f":
-        return None
-    good = np.isfinite(values)
-    return None if good.all() else np.asarray(good.all(axis=-1))
+def rescaled(reader: Reader, scales: Any, offsets: Any) -> Reader:
+    """Apply a declared scale and offset, each a number or one for each channel."""
+    if np.all(np.equal(scales, 1)) and not np.any(offsets):
+        return reader
+    dtype = np.promote_types(reader.header.dtype, np.float32).name
+
+    def read(window: Window) -> Pixels:
+        pixels = reader.read(window)
+        # In doubles, so that one quantity stored with two offsets rounds to the same number.
+        with np.errstate(over="ignore"):
+            values = (pixels.values * np.asarray(scales, float) + offsets).astype(dtype)
+        return Pixels(values, pixels.valid)
+
+    return View(replace(reader.header, dtype=dtype, white=None), read)
+
+
+def with_nan(pixels: Pixels, dtype: str) -> Array:
+    """The values as floats, with NaN at the pixels that are not valid."""
+    values = pixels.values.astype(dtype)
+    if pixels.valid is not None:
+        values[~pixels.valid] = np.nan
+    return values
+
+
+def time_as_channels(reader: Reader) -> Reader:
+    """Each pixel's whole history as its channels: all of the first time point, then the next."""
+    stored = reader.header
+    if stored.axes[0] != "t":
+        raise InputError("it has no time axis for --time features; name its axes with --axes")
+    times = range(1, stored.shape[0] + 1)
+    check_size(stored.shape[1:], len(times) * stored.channels, stored.tile[1:])
+    suffixes = [f".{name}" for name in stored.channel_names] if stored.channels > 1 else [""]
+    header = replace(
+        stored,
+        **{name: _without_time(getattr(stored, name)) for name in _BY_AXIS},
+        axes=stored.axes[1:],
+        channels=len(times) * stored.channels,
+        channel_names=tuple(f"t{time}{suffix}" for time in times for suffix in suffixes),
+        photometric="bands",
+        gaps=True,
+    )
+
+    def read(window: Window) -> Pixels:
+        values = with_nan(reader.read((slice(0, len(times)), *window)), header.value_dtype)
+        return Pixels(np.moveaxis(values, 0, -2).reshape(*values.shape[1:-1], header.channels))
+
+    return View(header, read)
+
+
+def _without_time(items: Any) -> Any:
+    return items and items[1:]
 
 
 def join_bands(parts: Sequence[Pixels]) -> Pixels:
@@ -95,31 +164,29 @@ def join_slices(parts: Sequence[Pixels]) -> Pixels:
 
 
 def upright(reader: Reader, orientation: int | None) -> Reader:
-    return _Turned(reader, *_TURNS[orientation]) if orientation in _TURNS else reader
+    """Apply an EXIF or TIFF orientation."""
+    if orientation not in _TURNS:
+        return reader
+    transposed, *reverse = _TURNS[orientation]
+    *outer, y, x = range(len(reader.header.shape))
+    order = [*outer, x, y] if transposed else [*outer, y, x]
+    return reoriented(reader, order, [False] * len(outer) + reverse)
 
 
-class _Turned:
-    def __init__(self, stored: Reader, transposed: bool, *reverse: bool) -> None:
-        self._stored, self._transposed = stored, transposed
-        header = stored.header
-        self._reverse = (False,) * (len(header.shape) - 2) + reverse
-        self.header = replace(
-            header,
-            shape=self._swap(header.shape),
-            tile=self._swap(header.tile),
-            spacing=header.spacing and self._swap(header.spacing),
-        )
+def reoriented(reader: Reader, order: Sequence[int], reverse: Sequence[bool]) -> Reader:
+    """Axis i of the result is the reader's axis order[i], backwards if reverse[i]."""
+    own = {name: getattr(reader.header, name) for name in _BY_AXIS}
+    moved: Any = {name: items and tuple(items[i] for i in order) for name, items in own.items()}
+    header = replace(reader.header, **moved)
 
-    def _swap(self, items: tuple[_Item, ...]) -> tuple[_Item, ...]:
-        return (*items[:-2], items[-1], items[-2]) if self._transposed else items
+    def read(window: Window) -> Pixels:
+        mirrored = [
+            slice(size - side.stop, size - side.start) if backwards else side
+            for side, size, backwards in zip(window, header.shape, reverse, strict=True)
+        ]
+        pixels = reader.read(tuple(mirrored[i] for i in np.argsort(order)))
+        valid = None if pixels.valid is None else pixels.valid.transpose(order)
+        turned = Pixels(pixels.values.transpose(*order, -1), valid)
+        return turned[tuple(slice(None, None, -1 if backwards else 1) for backwards in reverse)]
 
-    def read(self, window: Window) -> Pixels:
-        mirrored = tuple(
-            slice(size - part.stop, size - part.start) if reverse else part
-            for part, size, reverse in zip(window, self.header.shape, self._reverse, strict=True)
-        )
-        pixels = self._stored.read(self._swap(mirrored))
-        if self._transposed:
-            valid = None if pixels.valid is None else pixels.valid.swapaxes(-1, -2)
-            pixels = Pixels(pixels.values.swapaxes(-2, -3), valid)
-        return pixels[tuple(slice(None, None, -1 if reverse else 1) for reverse in self._reverse)]
+    return View(header, read)

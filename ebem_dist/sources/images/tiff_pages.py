@@ -7,13 +7,15 @@ from math import ceil
 from typing import BinaryIO
 
 import numpy as np
+from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFrame, TiffPage
 
 from ebem_dist.arrays import Array, Window
 from ebem_dist.errors import InputError
-from ebem_dist.sources.images.header import Pixels, cut_off
-from ebem_dist.sources.images.samples import is_grey, working_dtype
+from ebem_dist.sources.images.header import Pixels, ReadOptions, cut_off
+from ebem_dist.sources.images.samples import all_valid, is_grey, working_dtype
 
+GDAL_NODATA = 42113
 _BATCH_BYTES = 1 << 23
 _WORTH_A_SEEK = 1 << 14
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
@@ -40,11 +42,11 @@ def _allocate(key: TiffPage, window: Window) -> Array:
     return np.empty((*(part.stop - part.start for part in window), planes, samples), key.dtype)
 
 
-def read_segments(file: BinaryIO, page: TiffPage | TiffFrame, window: Window, fill: float) -> Array:
-    """Samples of shape (depth, height, width, samples). Unwritten segments hold `fill`."""
+def read_segments(file: BinaryIO, page: TiffPage | TiffFrame, window: Window) -> Pixels:
+    """Samples of shape (depth, height, width, samples), invalid where a segment was never written."""
     key = page.keyframe
     assert key is not None
-    out = _allocate(key, window)
+    out, valid = _allocate(key, window), None
     for index, data in _fetch(file, page, _touched(key, window)):
         decoded, (plane, *corner, _), shape = key.decode(
             data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader
@@ -54,8 +56,24 @@ def read_segments(file: BinaryIO, page: TiffPage | TiffFrame, window: Window, fi
             low, high = max(part.start, start), min(part.stop, start + size)
             target.append(slice(low - part.start, high - part.start))
             source.append(slice(low - start, high - start))
-        out[..., plane, :][tuple(target)] = fill if decoded is None else decoded[tuple(source)]
-    return out.reshape(*out.shape[:3], -1)
+        if decoded is None:
+            valid = np.ones(out.shape[:3], bool) if valid is None else valid
+            out[..., plane, :][tuple(target)], valid[tuple(target)] = 0, False
+            continue
+        if key.compression == COMPRESSION.APERIO_JP2000_YCBC and _stays_ycbcr(data or b""):
+            picture = Image.frombytes("YCbCr", decoded.shape[2:0:-1], decoded.tobytes())
+            decoded = np.asarray(picture.convert("RGB"))[None]
+        out[..., plane, :][tuple(target)] = decoded[tuple(source)]
+    return Pixels(out.reshape(*out.shape[:3], -1), valid)
+
+
+def _stays_ycbcr(codestream: bytes) -> bool:
+    """OpenJPEG makes RGB only of subsampled chroma, or where the stream has a colour transform."""
+    if not codestream.startswith(b"\xff\x4f\xff\x51"):
+        return False
+    components, chroma_step = codestream[41], codestream[46]
+    has_transform = codestream[codestream.index(b"\xff\x52", 42) + 8]
+    return components == 3 and chroma_step == 1 and not has_transform
 
 
 def _touched(key: TiffPage, window: Window) -> list[int]:
@@ -106,13 +124,15 @@ def read_raw(file: BinaryIO, key: TiffPage, offset: int, window: Window) -> Arra
 class Colour:
     """Converts one page's samples to grey, RGB or bands."""
 
-    def __init__(self, page: TiffPage, *, display_only: bool) -> None:
+    def __init__(self, page: TiffPage, options: ReadOptions, *, display_only: bool) -> None:
         """With `display_only`, a palette or an inversion is a viewer's setting, and ignored."""
-        space = _colour_space(page)
+        space, display_only = _colour_space(page), display_only or options.as_data
         assert page.dtype is not None
         first_extra = page.samplesperpixel - len(page.extrasamples)
         roles = dict(enumerate(page.extrasamples, first_extra))
         self._alpha = next((index for index, role in roles.items() if role in _ALPHA), None)
+        if self._alpha is not None and options.keeps_alpha(self._alpha + 1):
+            self._alpha = None
         self._premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples
         self.channels = page.samplesperpixel - (self._alpha is not None)
         self.dtype = working_dtype(page.dtype)
@@ -121,10 +141,11 @@ class Colour:
         self.bits = packed if isinstance(packed, int) else 8 * page.dtype.itemsize
         unsigned = np.dtype(self.dtype).kind == "u"
         self._white = 2**self.bits - 1 if unsigned else 1
-        self._gain = 255 // self._white if unsigned and self.bits in (1, 2, 4) else 1
+        is_stretched = unsigned and self.bits in (1, 2, 4) and not options.as_data
+        self._gain = 255 // self._white if is_stretched else 1
         self._invert = space == PHOTOMETRIC.MINISWHITE and unsigned and not display_only
         self._inks = space == PHOTOMETRIC.SEPARATED and self.channels == 4
-        self._palette = None
+        self._palette, self._no_index = None, page.nodata if GDAL_NODATA in page.tags else None
         if space == PHOTOMETRIC.PALETTE and not display_only:
             self._palette = _palette(page)
             self.channels, self.dtype = self._palette.shape[1], self._palette.dtype.name
@@ -142,7 +163,8 @@ class Colour:
             if self._premultiplied and (alpha != self._white).any():
                 values = self._scaled(values, self._white / np.where(alpha == 0, 1, alpha))
         if self._palette is not None:
-            return Pixels(self._palette[values[..., 0]], valid)
+            marked = None if self._no_index is None else values[..., 0] != self._no_index
+            return Pixels(self._palette[values[..., 0]], all_valid(valid, marked))
         if self._invert or self._inks:
             values = self._white - values
         if self._inks:
@@ -160,7 +182,8 @@ def _colour_space(page: TiffPage) -> int:
     if page.dtype is None:
         raise InputError(f"{page.bitspersample}-bit samples are not supported; save it with 16")
     space = page.photometric
-    if space == PHOTOMETRIC.YCBCR and page.compression in _JPEG and page.planarconfig == 1:
+    codecs = (*_JPEG, COMPRESSION.APERIO_JP2000_YCBC)
+    if space == PHOTOMETRIC.YCBCR and page.compression in codecs and page.planarconfig == 1:
         return PHOTOMETRIC.RGB  # The codec converts it.
     if space not in _SUPPORTED:
         name = getattr(space, "name", space)

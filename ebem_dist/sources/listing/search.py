@@ -4,22 +4,27 @@ import fnmatch
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from posixpath import splitext
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from ebem_dist import fs
 from ebem_dist.errors import InputError
 from ebem_dist.fs import Node
 from ebem_dist.sources.images import registry
-from ebem_dist.sources.listing.entry import Entry, entry_of, merge
-from ebem_dist.sources.listing.scenes import natural_order, scene_names, volume_names
+from ebem_dist.sources.listing.entry import Entry, entry_of, look_up_input, with_sidecars
+from ebem_dist.sources.listing.ledger import LEDGER, read_ledger
+from ebem_dist.sources.tables import registry as tables
 
-_TEXT = (".csv", ".tsv", ".txt", ".dat", ".data")
-POINT_SUFFIXES = (".parquet", ".pq", ".npy", ".zarr", *_TEXT, *(f"{text}.gz" for text in _TEXT))
+POINT_SUFFIXES = tables.POINT_SUFFIXES
 IMAGE_SUFFIXES = registry.SUFFIXES
+SLIDE_PHOTOGRAPHS = {"thumbnail", "label", "macro", "overview", "map", "probability"}
+"""The names of the pictures that slide scanners save beside the slide."""
+_EXPORT = re.compile(r"\.(labels|overlay|mean)\.(png|tif)$|^(labels|table)\.(csv|parquet)$")
+"""The names of exports that a ledger lists without their paths."""
 _WILDCARD = re.compile(r"[*?\[]")
 _JUNK = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 # Cameras write _DSC0001.JPG, so a leading underscore alone proves nothing.
@@ -37,53 +42,87 @@ class _Location:
     pattern: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """Which files of a folder are inputs."""
+
+    suffixes: tuple[str, ...]
+    last_resort: tuple[str, ...] = ()
+    """Suffixes that count only in a folder that has no other inputs."""
+    recognises: Callable[[str], bool] = lambda path: False
+    """Asked about files of other suffixes."""
+    is_dataset: Callable[[str], bool] = lambda path: False
+    """Whether a Zarr group is one input, and not a folder of them."""
+    sidecar_names: Callable[[str], list[str]] = lambda name: []
+
+
+class _Found(NamedTuple):
+    name: str
+    identity: str
+    """The path with its folder's links followed."""
+    node: Node
+    sidecars: tuple[Node, ...] = ()
+    is_export: bool = False
+
+
 def find(
     inputs: Sequence[str],
-    suffixes: Iterable[str],
+    wanted: Iterable[str] | Wanted,
     *,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
     skip: Sequence[str] = (),
+    notes: list[str] | None = None,
 ) -> list[Entry]:
-    """List files, folders, globs and list files, sorted by name.
+    """List files, folders, globs and list files, sorted by name. `wanted` may be just suffixes.
 
     `include` and `exclude` are shell patterns for a name or for any folder in it. The paths
     in `skip` are passed over. A missing input or an unreadable folder is an InputError.
     """
-    wanted = tuple(suffixes)
-    locations = [location for text in inputs for location in _locations(text, wanted)]
+    wanted = wanted if isinstance(wanted, Wanted) else Wanted(tuple(wanted))
+    locations = [location for text in inputs for location in _locations(text, wanted.suffixes)]
     prefixes = _prefixes({location.root for location in locations})
     included, excluded = _matcher(include or ["*"]), _matcher(exclude)
     skipped = frozenset(fs.resolve(fs.absolute(path)) for path in skip)
-    found: dict[str, tuple[str, Node]] = {}
+    found: dict[str, _Found] = {}
     for location in locations:
         start = prefixes[location.root] + _name_below(location.root, location.node.path)
-        for name, identity, node in _search(location, start, wanted, excluded, skipped):
-            if identity not in skipped and included(name) and not excluded(name):
-                found.setdefault(identity, (name, node))
-    return _sorted(
-        entry_of(name, node)
-        for identity, (name, node) in found.items()
-        if not _is_alias(identity, node, found)
+        candidates = [
+            one
+            for one in _search(location, start, wanted, excluded, skipped)
+            if one.identity not in skipped and included(one.name) and not excluded(one.name)
+        ]
+        for one in _preferred(candidates, wanted, [] if notes is None else notes):
+            found.setdefault(one.identity, one)
+    return sorted_by_name(
+        with_sidecars(entry_of(one.name, one.node), one.sidecars)
+        for one in found.values()
+        if not _is_alias(one.identity, one.node, found)
     )
 
 
-def combine(entries: Sequence[Entry], how: Literal["bands", "slices"]) -> list[Entry]:
-    """One entry for each scene stored a band to a file, or for each folder of slices."""
-    names = scene_names(entries) if how == "bands" else volume_names(entries)
-    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-    for name, entry in zip(names, entries, strict=True):
-        groups[name, entry.name.rpartition("/")[0]].append(entry)
-    return _sorted(
-        merge(name, sorted(parts, key=natural_order)) for (name, _), parts in groups.items()
-    )
+def _preferred(found: list[_Found], wanted: Wanted, notes: list[str]) -> list[_Found]:
+    """Our own exports, and files of the last-resort suffixes, count only if there is nothing else."""
+    found = [one for one in found if not one.is_export] or found
+    usual = [one for one in found if not one.name.lower().endswith(wanted.last_resort)]
+    if usual and len(usual) < len(found):
+        other = next(one.name for one in found if one.name.lower().endswith(wanted.last_resort))
+        notes.append(
+            f"Files such as {other} were passed over, since there are ordinary images beside "
+            f"them. To segment those instead, give --include '*{splitext(other)[1]}'."
+        )
+    return usual or found
 
 
-def unchanged(entry: Entry) -> bool:
-    """Whether the entry's files are all still as they were listed."""
-    nodes = [fs.look_up(path) for path in entry.paths]
-    parts = [entry_of(entry.name, node) for node in nodes if node is not None]
-    return len(parts) == len(nodes) and merge(entry.name, parts).fingerprint == entry.fingerprint
+def sidecars_beside(path: str, names: Callable[[str], list[str]]) -> tuple[Node, ...]:
+    """Look up a file's sidecars one by one. A signed URL gives access to no other file."""
+    folder, _, name = path.rpartition("/")
+    found = []
+    for one in [] if fs.is_url(path) and "?" in path else names(name):
+        with suppress(InputError):  # Without the right to list, a store denies what is absent.
+            if (node := fs.look_up(f"{folder}/{one}")) and not node.is_folder:
+                found.append(node)
+    return tuple(found)
 
 
 def _locations(text: str, wanted: tuple[str, ...]) -> list[_Location]:
@@ -109,7 +148,7 @@ def _locate(path: str) -> _Location:
     """Split a path into the part that exists and a glob. An existing path is never a glob."""
     parts = path.split("/")
     fixed = len(parts)
-    while (node := fs.look_up("/".join(parts[:fixed]) or "/")) is None:
+    while (node := look_up_input("/".join(parts[:fixed]) or "/")) is None:
         wild = [index for index in range(fixed) if _WILDCARD.search(parts[index])]
         if not wild or path.startswith(("http://", "https://")):
             with fs.reporting("/".join(parts[:fixed])):
@@ -147,35 +186,38 @@ def _name_below(root: str, path: str) -> str:
 def _search(
     location: _Location,
     start: str,
-    wanted: tuple[str, ...],
+    wanted: Wanted,
     excluded: Callable[[str], bool],
     skipped: frozenset[str],
-) -> Iterator[tuple[str, str, Node]]:
-    """The name, identity and node of each input in one location, whose own name is `start`."""
-    start = start.strip("/")
-    if not location.node.is_folder:
-        folder, _, name = location.node.path.rpartition("/")
-        yield start, f"{fs.resolve(folder or '/')}/{name}", location.node
+) -> Iterator[_Found]:
+    """The inputs at one location, whose own name is `start`."""
+    start, top = start.strip("/"), location.node
+    if not top.is_folder:
+        folder, _, name = top.path.rpartition("/")
+        sidecars = sidecars_beside(top.path, wanted.sidecar_names)
+        yield _Found(start, f"{fs.resolve(folder or '/')}/{name}", top, sidecars)
         return
     leads_on, matches = _glob(location.pattern)
+    suffixes = (*wanted.suffixes, *wanted.last_resort)
     named = splitext(location.pattern)[1].lower()
-    wanted = (*wanted, named) if named and not _WILDCARD.search(named) else wanted
+    if named and not _WILDCARD.search(named):
+        suffixes += (named,)
     prefix = f"{start}/" if start else ""
 
     def enter(below: str) -> bool:
         return leads_on(below) and not excluded(prefix + below)
 
-    for below, identity, node in _walk(location.node, enter, skipped):
-        if matches(below) and _is_wanted(node, wanted):
-            yield (prefix + below).rstrip("/") or fs.basename(node.path), identity, node
+    def take(below: str, node: Node) -> bool:
+        if not matches(below):
+            return False
+        if node.is_folder:
+            return ".zarr" in suffixes
+        # A broken link with no suffix may stand for a folder on a disk that is not mounted.
+        is_lost = node.version == fs.BROKEN_LINK and not splitext(node.path)[1]
+        return is_lost or node.path.lower().endswith(suffixes) or wanted.recognises(node.path)
 
-
-def _is_wanted(node: Node, wanted: tuple[str, ...]) -> bool:
-    if node.is_folder:
-        return ".zarr" in wanted
-    # A broken link with no suffix may stand for a folder on a disk that is not mounted.
-    is_lost = node.version == fs.BROKEN_LINK and not splitext(node.path)[1]
-    return is_lost or node.path.lower().endswith(wanted)
+    for one in _walk(top, wanted, enter, take, skipped):
+        yield one._replace(name=(prefix + one.name).rstrip("/") or fs.basename(one.node.path))
 
 
 def _glob(pattern: str) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
@@ -199,7 +241,7 @@ def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     return lambda name: compiled.match(f"/{name}/") is not None
 
 
-def _is_alias(identity: str, node: Node, found: dict[str, tuple[str, Node]]) -> bool:
+def _is_alias(identity: str, node: Node, found: Container[str]) -> bool:
     """Whether this is a link to a file that is listed under its own name."""
     if not node.is_link or node.version == fs.BROKEN_LINK:
         return False
@@ -207,7 +249,7 @@ def _is_alias(identity: str, node: Node, found: dict[str, tuple[str, Node]]) -> 
     return target != identity and target in found
 
 
-def _sorted(entries: Iterable[Entry]) -> list[Entry]:
+def sorted_by_name(entries: Iterable[Entry]) -> list[Entry]:
     ordered = sorted(entries, key=lambda entry: entry.name)
     for first, second in pairwise(ordered):
         if first.name == second.name:
@@ -219,15 +261,20 @@ def _sorted(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _walk(
-    top: Node, enter: Callable[[str], bool], skip: frozenset[str]
-) -> Iterator[tuple[str, str, Node]]:
-    """Yield the path below top, the identity and the node of each file and Zarr data set.
+    top: Node,
+    wanted: Wanted,
+    enter: Callable[[str], bool],
+    take: Callable[[str, Node], bool],
+    skip: frozenset[str],
+) -> Iterator[_Found]:
+    """The files and Zarr data sets that `take` accepts, named by their path below top.
 
-    `enter` chooses folders by their path below top, and `skip` holds resolved paths. Linked
-    folders come last, so that a folder is found under its own name where it has one.
+    `enter` chooses folders by that path, and `skip` holds resolved paths. Linked folders come
+    last, so that a folder is found under its own name where it has one.
     """
     queue = deque([("", top)])
     seen: set[str] = set()
+    exports: set[str] = set()
     while queue:
         below, folder = queue.popleft()
         real = fs.resolve(folder.path)
@@ -236,17 +283,28 @@ def _walk(
         seen.add(real)
         nodes = {node.path.rpartition("/")[2]: node for node in fs.children(folder.path)}
         metadata = _zarr_metadata(nodes)
-        if "ebem" in metadata:
+        if "ebem" in metadata or _is_slide_photograph(metadata, below):
             continue
-        if metadata.keys() & {"shape", "multiscales"}:
-            yield below, real, folder
+        is_group = ".zgroup" in nodes or metadata.get("node_type") == "group"
+        if metadata.keys() & {"shape", "multiscales"} or (
+            is_group and wanted.is_dataset(folder.path)
+        ):
+            if take(below, folder):
+                yield _Found(below, real, folder)
             continue
+        if LEDGER in nodes:
+            written = read_ledger(fs.read_bytes(nodes[LEDGER].path))
+            exports.update(f"{folder.path}/{one.path}" for one in written)
         for name, node in nodes.items():
             if name.startswith((".", "~$")) or name in _PASSED_OVER:
                 continue
             path = f"{below}/{name}" if below else name
             if not node.is_folder:
-                yield path, f"{real}/{name}", node
+                if take(path, node):
+                    beside = (nodes.get(one) for one in wanted.sidecar_names(name))
+                    sidecars = tuple(one for one in beside if one and not one.is_folder)
+                    is_export = node.path in exports or bool(exports and _EXPORT.search(name))
+                    yield _Found(path, f"{real}/{name}", node, sidecars, is_export)
             elif enter(path) and not node.is_link:
                 queue.appendleft((path, node))
             elif enter(path) and not f"{real}/".startswith(f"{fs.resolve(node.path).rstrip('/')}/"):
@@ -263,8 +321,15 @@ def _zarr_metadata(nodes: dict[str, Node]) -> dict[str, Any]:
     if document.get("node_type") != "group":
         return document
     attributes = document.get("attributes", {})
-    ome = attributes.get("ome", attributes)
-    return {key: True for key in ("ebem", "multiscales") if key in attributes or key in ome}
+    known = attributes | attributes.get("ome", {})
+    return {"node_type": "group"} | {k: known[k] for k in ("ebem", "multiscales") if k in known}
+
+
+def _is_slide_photograph(metadata: dict[str, Any], below: str) -> bool:
+    """bioformats2raw writes a slide's label and overview as further, numbered series."""
+    titles = [str(pyramid.get("name", "")) for pyramid in metadata.get("multiscales", ())]
+    is_series = below.rpartition("/")[2].isdigit()
+    return is_series and any(t.lower().removesuffix(" image") in SLIDE_PHOTOGRAPHS for t in titles)
 
 
 def _json_object(node: Node) -> dict[str, Any]:

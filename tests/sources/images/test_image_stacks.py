@@ -8,8 +8,9 @@ from image_files import load, load_entry, noise
 from numpy.testing import assert_array_equal
 
 from ebem_dist.errors import InputError
+from ebem_dist.sources.images.finding import find_images
+from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.images.opening import open_image, probe
-from ebem_dist.sources.listing.search import IMAGE_SUFFIXES, combine, find
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_ome_zarr(tmp_path, version):
 def write_parts(folder, planes, how):
     for number, plane in enumerate(planes, 9):
         tifffile.imwrite(folder / f"s_B{number}.tif", plane, extratags=[(42113, "s", 0, "0")])
-    (entry,) = combine(find([str(folder)], IMAGE_SUFFIXES), how)
+    (entry,) = find_images([str(folder)], ReadOptions(how))
     return entry
 
 
@@ -68,8 +69,8 @@ def test_band_files_make_one_scene(tmp_path):
     planes[1, 4, 4] = 0
     header, pixels = load_entry(write_parts(tmp_path, planes, "bands"), "bands")
     assert (header.channel_names, header.photometric) == (("B9", "B10", "B11"), "bands")
-    assert_array_equal(pixels.values, np.moveaxis(planes, 0, -1))
-    assert_array_equal(pixels.valid, planes.all(axis=0))
+    assert_array_equal(pixels.values, np.moveaxis(np.where(planes, planes, np.nan), 0, -1))
+    assert pixels.valid is None
 
 
 def test_slices_make_a_volume_and_are_opened_only_when_needed(tmp_path):
@@ -81,7 +82,7 @@ def test_slices_make_a_volume_and_are_opened_only_when_needed(tmp_path):
     assert_array_equal(pixels.values[..., 0], planes)
     assert_array_equal(pixels.valid, planes > 0)
     (tmp_path / "s_B12.tif").write_bytes(b"")
-    with open_image(entry, stack="slices") as image:
+    with open_image(entry, ReadOptions("slices")) as image:
         window = (slice(1, 3), slice(0, 9), slice(0, 11))
         assert_array_equal(image.read(window).values, pixels.values[window])
         with pytest.raises(InputError, match=r"s_B12\.tif: the file is empty"):
@@ -92,4 +93,4 @@ def test_slices_make_a_volume_and_are_opened_only_when_needed(tmp_path):
 def test_an_odd_member_is_named(tmp_path, how):
     entry = write_parts(tmp_path, [noise(9, 11), noise(18, 22)], how)
     with pytest.raises(InputError, match=r"s_B10\.tif has 18 × 22"):
-        probe(entry, stack=how)
+        probe(entry, ReadOptions(how))

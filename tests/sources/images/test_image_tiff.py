@@ -1,19 +1,20 @@
 """TIFF layouts, colour spaces and dialects."""
 
-import json
-
 import numpy as np
 import pytest
 import rasterio
 import tifffile
-from image_files import entry_for, load, noise, validity
+from image_files import entry_for, load, load_entry, noise, validity
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from ebem_dist.errors import InputError
+from ebem_dist.sources.images.finding import find_images
+from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.images.opening import open_image
 
 UTM = rasterio.Affine(30, 0, 500_000, 0, -20, 4_000_000)
+LONG_ISLAND = rasterio.Affine(30, 0, 1_000_000, 0, -20, 200_000)
 
 
 @pytest.fixture
@@ -185,12 +186,18 @@ def test_a_cut_off_stack_is_not_a_shorter_stack(path, options):
 
 
 @pytest.mark.parametrize(("ome", "width"), [(True, 11), (False, 20)])
-def test_unrelated_series_are_refused(path, ome, width):
+def test_each_unrelated_series_is_an_input(path, ome, width):
+    stored = [noise(9, 11), noise(9, width, top=99)]
     with tifffile.TiffWriter(path, ome=ome) as writer:
-        writer.write(noise(9, 11))
-        writer.write(noise(9, width))
-    with pytest.raises(InputError, match="2 separate images"):
-        load(path)
+        for values, name in zip(stored, ("left", "right"), strict=True):
+            writer.write(values, metadata={"Name" if ome else "name": name})
+    entries = find_images([str(path)], ReadOptions())
+    assert [entry.name for entry in entries] == ["a.tif#left", "a.tif#right"]
+    for entry, values in zip(entries, stored, strict=True):
+        assert_array_equal(load_entry(entry)[1].values[..., 0], values)
+    assert find_images([str(path)], ReadOptions(variable="right")) == entries[1:]
+    with pytest.raises(InputError, match="the scenes are left, right"):
+        find_images([str(path)], ReadOptions(variable="middle"))
 
 
 @pytest.mark.parametrize(
@@ -226,21 +233,17 @@ def test_a_slide_is_its_finest_level(path):
     [
         ({}, (20, 30)),
         ({"tags": {"AREA_OR_POINT": "Point"}, "geotiff_version": "1.1"}, (20, 30)),
-        ({"transform": rasterio.Affine(3, 4, 100, 4, -3, 200)}, (5, 5)),
-        ({"crs": "EPSG:2263"}, (20 * 1200 / 3937, 30 * 1200 / 3937)),
-        ({"crs": "EPSG:4326", "transform": rasterio.Affine(0.1, 0, 10, 0, -0.1, 50)}, None),
+        ({"transform": rasterio.Affine(3, 4, 500_000, 4, -3, 200)}, (5, 5)),
+        ({"crs": "EPSG:2263", "transform": LONG_ISLAND}, (20 * 1200 / 3937, 30 * 1200 / 3937)),
     ],
 )
-def test_georeference_matches_gdal_and_can_be_written_back(path, options, spacing):
+def test_the_place_is_gdals_and_a_true_map_keeps_its_metres(path, options, spacing):
     write_geotiff(path, noise(1, 9, 11), **options)
     header = load(path)[0]
-    assert header.spacing == (spacing and pytest.approx(spacing))
-    copy = path.with_name("copy.tif")
-    tifffile.imwrite(copy, noise(9, 11), extratags=json.loads(json.dumps(header.georeference.tags)))
-    for written in (path, copy):
-        with rasterio.open(written) as file:
-            assert header.georeference.crs == file.crs.to_string()
-            assert_allclose(header.georeference.transform, file.transform[:6])
+    assert header.spacing == pytest.approx(spacing)
+    with rasterio.open(path) as file:
+        assert header.georeference.crs == file.crs.to_string()
+        assert_allclose(header.georeference.transform, file.transform[:6])
 
 
 @pytest.mark.parametrize(
@@ -264,10 +267,11 @@ def test_validity_is_gdals_dataset_mask(path, dtype, count, options):
         assert_array_equal(validity(load(path)[1]), file.dataset_mask() > 0)
 
 
-def test_one_missing_measurement_spoils_a_pixel(path):
-    bands = noise(5, 4, 4, dtype="float32")
-    bands[[0, 1, 2, 3], 0, [0, 1, 2, 3]] = -9999, np.nan, np.inf, -1
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_a_missing_band_is_nan_and_only_all_of_them_void_a_pixel(path, dtype):
+    bands = noise(3, 4, 4, dtype=dtype)
+    bands[0, 0, 0], bands[1, 0, 1], bands[:, 0, 2] = -9999, -1, (-9999, -1, -9999)
     write_geotiff(path, bands, nodata=-9999)
-    valid = load(path, nodata=-1)[1].valid
-    assert not valid[0].any()
-    assert valid[1:].all()
+    pixels = load(path, nodata=-1)[1]
+    assert_array_equal(pixels.values, np.moveaxis(np.where(bands > 0, bands, np.nan), 0, -1))
+    assert np.argwhere(~pixels.valid).tolist() == [[0, 2]]

@@ -10,13 +10,11 @@ import zarr
 
 from ebem_dist import fs
 from ebem_dist.errors import InputError
-from ebem_dist.sources.listing.search import (
-    IMAGE_SUFFIXES,
-    POINT_SUFFIXES,
-    combine,
-    find,
-    unchanged,
-)
+from ebem_dist.sources.images.registry import SUFFIXES as IMAGE_SUFFIXES
+from ebem_dist.sources.images.stacks import combine
+from ebem_dist.sources.listing.entry import unchanged
+from ebem_dist.sources.listing.search import find
+from ebem_dist.sources.tables.registry import POINT_SUFFIXES
 
 
 def make(root, *paths):
