@@ -1,6 +1,6 @@
 """The per-image table, or a point set's rows, as CSV or Parquet."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -147,23 +147,3 @@ def _inert(column: Any) -> Any:
     if column.type not in (pa.string(), pa.large_string()):
         return column
     return compute.replace_substring_regex(column, _FORMULA, r"'\1")
-
-
-def image_parts(store: Store) -> list[Part]:
-    return [partial(_image_table, store)]
-
-
-def write_csv(path: Path, pieces: Iterable[Any]) -> None:
-    with path.open("wb") as file:
-        file.writelines(pieces)
-
-
-def write_parquet(path: Path, tables: Iterator[Any]) -> None:
-    table = next(tables)
-    with (
-        path.open("wb") as file,
-        parquet.ParquetWriter(file, table.schema, compression="zstd") as out,
-    ):
-        while table is not None:
-            out.write_table(table)
-            table = next(tables, None)
