@@ -60,7 +60,7 @@ def common_features(
     header = next(header for header in headers if header.channel_names == names)
     given = settings.segmenting.channels
     chosen = tuple(_channel(name, header) for name in given) or tuple(range(count))
-    space = settings.segmenting.features.replace("rgb", "raw")
+    space = settings.segmenting.features if settings.segmenting.features in SPACES else "raw"
     if space in SPACES and len(chosen) != 3:
         raise UsageError(
             f"--features {space} needs red, green and blue, and there are {len(chosen)} channels. "
