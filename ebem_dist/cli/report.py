@@ -1,27 +1,57 @@
 """The commands that show results."""
 
+from contextlib import suppress
+
 import click
 
 from ebem_dist.cli.jobs import execute
 from ebem_dist.cli.output import say
 from ebem_dist.jobs.job import Job
 
+_STORE = click.argument("store", type=click.Path(readable=False))
+_TRUTH = click.option("--truth", metavar="PATH", help="Masks or known classes to score against.")
+
 
 @click.command()
-@click.argument("store", type=click.Path(readable=False))
+@_STORE
 @click.option("-o", "--output", default="report.html", metavar="REPORT.html", help="[report.html]")
-def report(store: str, output: str) -> None:
+@_TRUTH
+def report(store: str, output: str, truth: str | None) -> None:
     """Write one self-contained HTML page about a store.
 
-    It shows the labels, the model and its growth, the result at each K, the worst-explained
-    inputs, the failures and the settings.
+    It shows what marks each label, a table of the inputs with a viewer, the tree of classes, the
+    model, the failures and the settings.
 
     \b
       ebem report out.zarr -o report.html
     """
     from ebem_dist.report.page import write_report
 
-    say(f"Report: {write_report(store, output)}")
+    say(f"Report: {write_report(store, output, truth)}")
+
+
+@click.command()
+@_STORE
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[any free]")
+@_TRUTH
+def view(store: str, port: int, truth: str | None) -> None:
+    """Serve the report on this machine, with every input at full resolution.
+
+    Open the link that it prints. For a store on another machine, forward the port with ssh -L.
+
+    \b
+      ebem view out.zarr
+    """
+    import asyncio
+
+    from ebem_dist.report.server import serve
+    from ebem_dist.result import open_store
+
+    def announce(link: str) -> None:
+        say(f"Open {link}\nPress Ctrl-C to stop.")
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(serve(open_store(store), truth, port, announce))
 
 
 @click.command()
@@ -38,4 +68,4 @@ def demo(output: str) -> None:
     say("Next, your own images: ebem segment FOLDER -o out.zarr && ebem report out.zarr")
 
 
-COMMANDS = (report, demo)
+COMMANDS = (report, view, demo)

@@ -1,21 +1,19 @@
 """HTML from templates, in which every value is escaped."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ebem_dist.display.embedding import figure_url
-from ebem_dist.display.plots import feature_names, plot_history, plot_model
-from ebem_dist.display.text import brief, counted, encodable, percent
-from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.display.plots import plot_history, plot_model
+from ebem_dist.display.profiles import Profiles
+from ebem_dist.display.text import brief, counted, encodable, percent, printable
 from ebem_dist.model.label import Label, distinct_colour
-from ebem_dist.model.legend import legend_of
 from ebem_dist.model.record import FittedModel
 
-_MOST_FEATURES = 7
+_MOST_CELLS, _MOST_FEATURES = 6000, 200
 _TEMPLATES = Environment(
     loader=PackageLoader("ebem_dist", ""),
     autoescape=True,
@@ -24,6 +22,8 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"brief": brief, "counted": counted, "percent": percent}
+_TEMPLATES.filters |= {"printable": printable}
+_TEMPLATES.policies["json.dumps_kwargs"] = {}  # Unsorted: Bokeh defines a model before its uses.
 
 
 def render(template: str, **values: Any) -> str:
@@ -32,32 +32,39 @@ def render(template: str, **values: Any) -> str:
 
 
 def legend_table(
-    labels: Sequence[Label],
-    shares: Mapping[int, float],
-    fitted: FittedModel | None,
-    groups: Sequence[str] = (),
+    labels: Sequence[Label], shares: Mapping[int, float], profiles: Profiles | None
 ) -> dict[str, Any]:
     """What the macro `legend` shows: each label with its share, and its features' mean and σ."""
-    names = feature_names(fitted) if fitted else []
-    pooled = legend_of(fitted, groups).pooled if fitted else []
-    cells = {label.number: _moments(one) for label, one in zip(labels, pooled, strict=False)}
+    names, cells = profiles.names if profiles else [], {}
+    count = min(_MOST_FEATURES, _MOST_CELLS // max(len(labels), 1))
+    shown = sorted(np.argsort(-profiles.separations())[:count]) if profiles else []
+    if profiles:
+        parts = np.broadcast_arrays(
+            profiles.means, profiles.deviations, profiles.standardised(), profiles.scales
+        )
+        for number, row in zip(profiles.numbers, np.stack(parts, axis=2), strict=True):
+            cells[number] = [_cell(*row[i]) for i in shown]
     rows = [
         {"label": one, "share": shares.get(one.number, 0.0), "cells": cells.get(one.number, [])}
         for one in sorted(labels, key=lambda label: label.number)
     ]
-    return {"rows": rows, "features": names[:_MOST_FEATURES], "more": len(names) > _MOST_FEATURES}
+    return {
+        "rows": rows,
+        "features": [names[i] for i in shown],
+        "left_out": len(names) - len(shown),
+    }
 
 
-def _moments(pooled: Mixture) -> list[tuple[str, str]]:
-    pairs = zip(pooled.means[0], np.sqrt(pooled.covariances[0].diagonal()), strict=True)
-    return [(_rounded(mean, σ), _rounded(σ, σ)) for mean, σ in list(pairs)[:_MOST_FEATURES]]
-
-
-def _rounded(value: float, σ: float) -> str:
-    """To the second digit of σ."""
-    if not 1e-4 < σ < 1e9:
-        return f"{value:.4g}"
-    return f"{value:z,.{max(0, 1 - int(np.floor(np.log10(σ))))}f}"
+def _cell(mean: float, σ: float, standardised: float, scale: float) -> dict[str, str]:
+    """To the second digit of σ, but no finer than the feature's scale makes sense of."""
+    if not np.isfinite(mean + σ):
+        return {"mean": "–", "spread": "", "shade": "none"}
+    digits = 1 - int(np.floor(np.log10(max(σ, scale / 100) or abs(mean) / 100 or 1)))
+    form = f"z,.{max(0, digits)}f" if -9 < digits < 7 else "z.4g"
+    texts = [format(round(float(value), digits), form) for value in (mean, σ)]
+    colour = "#e8590c" if standardised > 0 else "#1c7ed6"
+    opacity = round(150 * min(abs(standardised) / 2, 1))
+    return {"mean": texts[0], "spread": texts[1], "shade": f"{colour}{opacity:02x}"}
 
 
 def model_figures(
@@ -79,12 +86,29 @@ def model_html(fitted: FittedModel) -> str:
     if mixture.noise:
         facts.append(f"Noise: {percent(mixture.noise)}")
     shares = dict(zip(numbers, mixture.weights.tolist(), strict=True))
-    table = legend_table(labels, shares, replace(fitted, classes=None))
+    table = legend_table(labels, shares, Profiles.of_components(fitted))
     return notebook_html("EBEM", facts, table, model_figures(fitted))
 
 
+def store_html(store: Any) -> str:
+    """A `Store` for a notebook: its state and its labels."""
+    facts = [f"{store.kind.title()}: {len(store.names):,} done, {len(store.failures):,} failed"]
+    facts += filter(None, [store.unfinished])
+    if not store.legend():
+        return notebook_html(store.url, [*facts, "Each image has a model of its own."], None)
+    fitted = store.fitted()
+    if not store.names:
+        return model_html(fitted)
+    valid = max(sum(store.totals[1:]), 1)
+    shares = {number: count / valid for number, count in enumerate(store.totals)}
+    table = legend_table(store.legend(), shares, Profiles.of_classes(fitted, store.joins))
+    return notebook_html(
+        store.url, [*facts, f"K = {len(fitted.numbers)}: {fitted.fit.reason}"], table
+    )
+
+
 def notebook_html(
-    title: str, facts: Sequence[str], table: dict[str, Any], figures: dict[str, Any] | None = None
+    title: str, facts: Sequence[str], table: Any, figures: dict[str, Any] | None = None
 ) -> str:
     values = {"title": title, "facts": facts, "table": table, "figures": figures}
     return render("display/templates/notebook.html", **values)

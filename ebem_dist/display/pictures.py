@@ -65,7 +65,7 @@ class Shading:
             return cls(channels, np.zeros(1), np.array([header.white or 1.0]))
         sample = rows[:: len(rows) // _STRETCH_SAMPLE + 1, channels].astype(np.float64)
         axis = 0 if header.photometric == "bands" else None
-        low, high = np.quantile(sample, [0.005, 0.995], axis=axis)
+        low, high = _ends(sample, axis)
         return cls(channels, low, np.where(high > low, high, low + np.maximum(abs(low), 1)))
 
     def __call__(self, values: Array) -> Array:
@@ -77,6 +77,14 @@ class Shading:
         )
         rgb: Array = np.rint(255 * shares).astype(np.uint8, order="C")
         return rgb
+
+
+def _ends(sample: Array, axis: int | None) -> Array:
+    """Without the missing values. A band that has no other is taken to be 0."""
+    sample = np.where(np.isfinite(sample), sample, np.nan)
+    sample[:, np.isnan(sample).all(axis=0)] = 0
+    ends: Array = np.nanquantile(sample, [0.005, 0.995], axis=axis)
+    return ends
 
 
 def _shown_channels(header: Header) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Matplotlib figures. Given no axes, each makes a pyplot figure of its own."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from ebem_dist.arrays import Array
+from ebem_dist.display.embedding import HALO
 from ebem_dist.display.pictures import palette
 from ebem_dist.display.previews import Preview
 from ebem_dist.display.text import printable
@@ -18,8 +20,8 @@ from ebem_dist.growth.result import Step
 from ebem_dist.model.label import Label, distinct_colour
 from ebem_dist.model.record import FittedModel, _cloud
 
-_GREYS = LinearSegmentedColormap.from_list("cloud", ["#ffffff", "#2b3440"])
-_BLUE, _ORANGE, _FAINT = "#2563a8", "#c2570c", "#8a929c"
+_GREYS = LinearSegmentedColormap.from_list("cloud", ["#77828f00", "#77828fff"])
+BLUE, ORANGE, _FAINT = "#3580d0", "#d9630f", "#8a929c"
 _MOST_NUMBERED = 40
 _MOST_ROWS = 1 << 18
 _Cloud = dict[str, Array]
@@ -31,9 +33,10 @@ def plot_model(
     """The data's cloud, with each Gaussian at two standard deviations under its label number.
 
     More than two features are seen along their two principal directions, and one as a histogram.
-    `rows` (n, d) take the place of the stored cloud. `labels` colour components by their class.
+    `rows` (n, d), in the mixture's units, take the place of the stored cloud.
+    `labels` colour components by their class.
     """
-    ax, cloud = _axes(ax), _cloud_of(fitted, rows)
+    ax, cloud = plain_axes(ax), _cloud_of(fitted, rows)
     axes, extent, mixture = cloud["cloud_axes"], cloud["cloud_extent"], fitted.mixture
     means, covariances = mixture.means @ axes.T, axes @ mixture.covariances @ axes.T
     classes = {number: label.colour for label in labels for number in label.components}
@@ -43,7 +46,7 @@ def plot_model(
     else:
         places = _draw_ellipses(ax, cloud, means, covariances, colours)
     if len(places) <= _MOST_NUMBERED:
-        _number(ax, fitted.numbers, places, extent)
+        number_places(ax, fitted.numbers, places, extent)
     names = [*feature_names(fitted), "density"]
     if len(fitted.names) > 2:
         names = [_direction(axis, fitted) for axis in axes]
@@ -54,32 +57,50 @@ def plot_model(
 
 
 def plot_history(fitted: FittedModel, ax: Axes | None = None) -> Axes:
-    """Log-likelihood and Gaussianity against K, with a line at the K that was kept."""
-    ax, steps = _axes(ax), steps_by_size(fitted)
-    likelihoods = [step.log_likelihood for step in steps.values()]
-    gaussianities = [step.gaussianity for step in steps.values()]
-    curves = [(ax, likelihoods, _BLUE, "log-likelihood per point")]
-    if np.isfinite(gaussianities).any():
-        curves.append((ax.twinx(), gaussianities, _ORANGE, "Gaussianity (0 is Gaussian)"))
-    for own, values, colour, name in curves:
-        own.plot(list(steps), values, "o-", color=colour, markersize=4)
-        own.set_ylabel(name, color=colour)
-        own.tick_params(axis="y", colors=colour)
-        own.spines["top"].set_visible(False)
+    """Log-likelihood against K, beside the curve that chose K, with a line at the K that was kept."""
+    ax, steps, fit = plain_axes(ax), steps_by_size(fitted), fitted.fit
+    _curve(
+        ax, {k: step.log_likelihood for k, step in steps.items()}, BLUE, "log-likelihood per point"
+    )
+    gaussianities = {k: step.gaussianity for k, step in steps.items()}
+    if lengths := extra_lengths(fitted):
+        other = _curve(ax.twinx(), lengths, ORANGE, "description length over that kept")
+        if fit.rejected:
+            lengths[len(fit.rejected.gaps)] = extra = fit.rejected.cost - fit.history[-1].cost
+            other.plot(len(fit.rejected.gaps), extra, "x", color=ORANGE, markersize=8)
+        # The last steps decide, and they are far smaller than the first.
+        least = min((abs(value) for value in lengths.values() if abs(value) > 1e-6), default=1)
+        other.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
+    elif np.isfinite(list(gaussianities.values())).any():
+        other = _curve(ax.twinx(), gaussianities, ORANGE, "Gaussianity (0 is Gaussian)")
+        if fit.threshold is not None:
+            other.axhline(fit.threshold, color=ORANGE, linestyle="--", linewidth=1)
     ax.axvline(len(fitted.numbers), color=_FAINT, linestyle=":")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set_xlabel("components, K")
     return ax
 
 
-def plot_sizes(sizes: dict[int, int], what: str, ax: Axes | None = None) -> Axes:
-    """How many images have each number of components or regions."""
-    ax = _axes(ax)
-    ax.bar(list(sizes), list(sizes.values()), color=_BLUE)
-    ax.set(xlabel=what, ylabel="images", xlim=(0.3, max(8, *sizes) + 0.7))
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+def _curve(ax: Axes, values: dict[int, float], colour: str, name: str) -> Axes:
+    ax.plot(list(values), list(values.values()), "o-", color=colour, markersize=4)
+    ax.set_ylabel(name, color=colour)
+    ax.tick_params(axis="y", colors=colour)
+    ax.spines["top"].set_visible(False)
     return ax
+
+
+def extra_lengths(fitted: FittedModel) -> dict[int, float]:
+    """By K, the nats per point by which the description was longer than the one that was kept.
+
+    Empty if that did not choose K. Costs on different samples cannot be compared, so this adds up
+    what each step saved on its own sample.
+    """
+    history = fitted.fit.history
+    if not history or not np.isfinite([step.cost for step in history]).all():
+        return {}
+    savings = [0.0 if b.move == "more data" else a.cost - b.cost for a, b in pairwise(history)]
+    extras = np.cumsum([*savings, 0.0][::-1])[::-1].tolist()
+    return dict(sorted({len(s.gaps): e for s, e in zip(history, extras, strict=True)}.items()))
 
 
 def plot_image(name: str, seen: Preview, labels: Sequence[Label], ax: Axes | None = None) -> Axes:
@@ -89,17 +110,27 @@ def plot_image(name: str, seen: Preview, labels: Sequence[Label], ax: Axes | Non
     if shading and view.values is not None:
         gap = np.full((len(picture), picture.shape[1] // 50 + 1, 3), 255, np.uint8)
         picture = np.hstack([shading(view.values), gap, picture])
-    ax = _axes(ax)
+    ax = plain_axes(ax)
     ax.imshow(picture)
     ax.set_title(printable(name), parse_math=False, size=10)
     ax.set_axis_off()
     return ax
 
 
-def feature_names(fitted: FittedModel) -> list[str]:
-    """As they are shown: a bare number would be taken for a value."""
-    kind = "channel" if fitted.features else "column"
-    return [f"{kind} {name}" if name.isdigit() else printable(name) for name in fitted.names]
+def feature_names(fitted: FittedModel, channels: bool = False) -> list[str]:
+    """As they are shown, since a bare number would be taken for a value.
+
+    With `channels`, the names of the image's channels from which the features are made.
+    """
+    features, names = fitted.features, fitted.names
+    if features and channels:
+        names = tuple(features.channel_names[index] for index in features.chosen)
+    kind = "channel" if features else "column"
+    shown = [f"{kind} {name}" if name.isdigit() else printable(name) for name in names]
+    for index, transform in enumerate(() if channels else fitted.predictor.preparation.transforms):
+        if transform != "none":
+            shown[index] = f"{transform.partition(':')[0]} {shown[index]}"
+    return shown
 
 
 def steps_by_size(fitted: FittedModel) -> dict[int, Step]:
@@ -107,7 +138,7 @@ def steps_by_size(fitted: FittedModel) -> dict[int, Step]:
     return dict(sorted({len(step.gaps): step for step in fitted.fit.history}.items()))
 
 
-def _axes(ax: Axes | None) -> Axes:
+def plain_axes(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
@@ -135,11 +166,11 @@ def _cloud_of(fitted: FittedModel, rows: Any) -> _Cloud:
     return _cloud(rows, np.ones(len(rows)), mixture) if len(rows) else _cloud_of(fitted, None)
 
 
-def _number(ax: Axes, numbers: Array, places: Array, extent: Array) -> None:
+def number_places(ax: Axes, numbers: Array, places: Array, extent: Array) -> None:
     """Numbers that would cover each other share one text."""
     sides = np.r_[np.ptp(extent, axis=1), places[:, 1].max()][:2]
     near = (abs(places - places[:, None]) <= 0.025 * sides).all(axis=2).argmax(axis=1)
-    halo = [withStroke(linewidth=2.5, foreground="white")]
+    halo = [withStroke(linewidth=2.5, foreground=HALO)]
     for first in np.unique(near):
         text = ", ".join(map(str, numbers[near == first]))
         ax.annotate(text, tuple(places[first]), ha="center", va="center", size=8, path_effects=halo)
@@ -169,7 +200,7 @@ def _draw_curves(
     means, variances = means.ravel(), variances.ravel()
     counts, (low, high) = cloud["cloud"], cloud["cloud_extent"][0]
     edges = np.linspace(low, high, len(counts) + 1)
-    ax.stairs(counts * len(counts) / (high - low), edges, fill=True, color="#d5d9de")
+    ax.stairs(counts * len(counts) / (high - low), edges, fill=True, color="#77828f55")
     peaks, steps = weights / np.sqrt(2 * np.pi * variances), np.linspace(-4, 4, 81)
     for mean, variance, peak, colour in zip(means, variances, peaks, colours, strict=True):
         ax.plot(mean + steps * np.sqrt(variance), peak * np.exp(-(steps**2) / 2), color=colour)

@@ -1,24 +1,21 @@
-"""Small views of a stored label image and its original, at a cost that its size does not raise."""
+"""Views of a stored label image and its original, at a cost that its size does not raise."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from skimage.transform import resize
 
 from ebem_dist.arrays import Array, Window
-from ebem_dist.display.originals import Original
+from ebem_dist.display.originals import Original, Results
 from ebem_dist.display.pictures import Shading
 from ebem_dist.errors import InputError
-from ebem_dist.sources.images.header import Header, whole
-from ebem_dist.store.images import Grid, read_layer
-from ebem_dist.store.records import Record
-from ebem_dist.store.root import Generation
+from ebem_dist.imaging.features import Features
+from ebem_dist.windows import whole
 
-SIDE = 480
-_MOST_PLANE = 3 << 24
-"""Values in a plane that is decoded whole although it could be read in parts."""
+SIDE = 768
+_MOST_WINDOW = 3 << 24
+"""Values in a window that is decoded in full and then thinned."""
 _MOST_TILE = 3 << 26
 """Values that may have to be decoded in one piece."""
 _CELLS = 6
@@ -26,97 +23,104 @@ _CELLS = 6
 
 @dataclass(frozen=True)
 class View:
+    window: Window
+    """What it covers, in pixels of the full image. It lies in one plane."""
     labels: Array
-    """(y, x)"""
+    """(y, x), at some step through the window."""
     values: Array | None = None
-    """(y, x, channels), of the same shape."""
-    corner: tuple[int, int] = (0, 0)
+    """(y, x, channels) of the original, at the same step."""
 
 
-@dataclass(frozen=True)
 class Preview:
-    """The middle plane, with sides under twice SIDE, and windows of it at full resolution."""
+    """One image. Its overview is the middle plane, with no side over `side`."""
 
-    overview: View
-    details: list[View] = field(default_factory=list)
-    header: Header | None = None
-    note: str | None = None
-    """Why the overview lacks its original."""
+    def __init__(self, store: Results, name: str, side: int = SIDE) -> None:
+        self._store, self.record, self._side = store, store.record(name), side
+        self.original: Original | None = None
+        self.note: str | None = None
+        """Why there is no original."""
+        try:
+            original = Original.of(store, name)
+            if math.prod(original.header.tile) * original.header.channels > _MOST_TILE:
+                raise InputError("the original is too large to decode here; save it with tiles")
+            self.original = original
+        except InputError as error:
+            self.note = str(error)
+        shape = self.record.shape
+        middle = tuple(slice(size // 2, size // 2 + 1) for size in shape[:-2])
+        self.overview = self.view((*middle, *whole(shape[-2:])), side)
 
-    @property
-    def seen(self) -> list[View]:
-        """The views that have their original."""
-        return [view for view in (self.overview, *self.details) if view.values is not None]
+    def view(self, window: Window, side: int) -> View:
+        """A window with no side over `side`, from the coarsest level that is fine enough."""
+        name, (*plane, rows, columns) = self.record.name, window
+        step = math.ceil(max(rows.stop - rows.start, columns.stop - columns.start) / side)
+        level = min(step.bit_length() - 1, self._store.levels(name) - 1)
+        stride = math.ceil(step / 2**level)
+        # A level holds every 2^level-th pixel, so the window starts on one of those.
+        sides = [slice(one.start >> level << level, one.stop) for one in (rows, columns)]
+        coarse = [slice(one.start >> level, -(-one.stop >> level), stride) for one in sides]
+        labels = self._store.layer("labels", name, level=level)[(*plane, *coarse)]
+        labels, window = labels.reshape(labels.shape[-2:]), (*plane, *sides)
+        try:
+            return View(window, labels, self._values(window, stride << level, labels.shape))
+        except InputError as error:
+            self.original, self.note = None, str(error)
+            return View(window, labels)
 
-    @property
-    def rows(self) -> Array:
-        """The valid pixels of the overview, or else of the details."""
-        views = self.seen[:1] if self.overview.values is not None else self.details
-        return np.concatenate([v.values[v.labels > 0] for v in views if v.values is not None])
+    def _values(self, window: Window, step: int, shape: tuple[int, ...]) -> Array | None:
+        """None for a large window of an original that has no pyramid."""
+        if self.original is None:
+            return None
+        header, area = self.original.header, math.prod(one.stop - one.start for one in window)
+        if area * header.channels <= _MOST_WINDOW or math.prod(header.tile) >= area or step == 1:
+            (values,) = self.original.read([window])
+            return values[::step, ::step].copy()
+        if (reduced := self.original.overview(window, step)) is None:
+            return None
+        picks = (np.arange(n) * old // n for n, old in zip(shape, reduced.shape, strict=False))
+        return reduced[np.ix_(*picks)]
 
-    @property
+    def details(self, count: int) -> list[View]:
+        """Windows at full resolution, around the cells of the overview that are the most mixed."""
+        labels, side = self.overview.labels, min(self._side, SIDE)
+
+        def mixing(cell: tuple[int, ...]) -> float:
+            """The cell's pixels times their Gini impurity."""
+            own = np.array_split(np.array_split(labels, _CELLS)[cell[0]], _CELLS, axis=1)[cell[1]]
+            counts = np.bincount(own[own > 0]).astype(np.float64)
+            return float(counts.sum() - (counts**2).sum() / (counts.sum() + 1))
+
+        def around(index: int, size: int) -> slice:
+            start = max(0, min((2 * index + 1) * size // (2 * _CELLS) - side // 2, size - side))
+            return slice(start, min(start + side, size))
+
+        cells = sorted(np.ndindex(_CELLS, _CELLS), key=mixing, reverse=True)[:count]
+        plane, shape = self.overview.window[:-2], self.record.shape[-2:]
+        return [self.view((*plane, *map(around, cell, shape)), side) for cell in cells]
+
+    @cached_property
+    def sample(self) -> View | None:
+        """A view that has its original: the overview, or else the most mixed window."""
+        lacking = self.original and self.overview.values is None
+        view = self.details(1)[0] if lacking else self.overview
+        return None if view.values is None else view
+
+    def channels(self, features: Features) -> Array | None:
+        """(y, x, chosen): the `sample` in a model's channels. None if it does not have them."""
+        if self.sample is None or self.sample.values is None or self.original is None:
+            return None
+        own = self.original.header
+        try:
+            return features.select(
+                self.sample.values, own.photometric, own.white, own.channel_names, own.dtype
+            )
+        except InputError:
+            return None
+
+    @cached_property
     def shading(self) -> Shading | None:
-        return Shading.of(self.header, self.rows) if self.header and self.seen else None
-
-
-def middle_plane(record: Record) -> Window:
-    return tuple(slice(size // 2, size // 2 + 1) for size in record.shape[:-2])
-
-
-def preview(generation: Generation, record: Record, details: int = 0) -> Preview:
-    """An image too large for an overview gets one window even if none is asked for."""
-    plane, packed = middle_plane(record), record.offset is not None
-    level = 0 if packed else Grid(record.shape, record.shape, record.axes).levels - 1
-    labels = read_layer(generation.folder, record, "labels", level)[(*plane, ...)]
-    labels = labels.reshape(labels.shape[-2:])
-    step = max(1, max(labels.shape) // SIDE)
-    labels = labels[::step, ::step]
-    try:
-        return _with_original(Original.of(generation, record), labels, level, step, details)
-    except InputError as error:
-        return Preview(View(labels), note=str(error))
-
-
-def _with_original(original: Original, labels: Array, level: int, step: int, count: int) -> Preview:
-    record, header, plane = original.record, original.header, middle_plane(original.record)
-    area, tile = math.prod(header.shape[-2:]), math.prod(header.tile)
-    if tile * header.channels > _MOST_TILE:
-        raise InputError("the original is too large to decode for a preview; save it with tiles")
-    at_once = area * header.channels <= _MOST_PLANE or tile >= area
-    values = None if at_once else original.reduced(plane, level, 2 * SIDE)
-    if max(record.shape[-2:]) <= 4 * SIDE:
-        count = 0
-    elif not at_once and values is None:
-        count = max(count, 1)
-    windows = [(*plane, *sides) for sides in _busiest(labels, record.shape[-2:], count)]
-    parts = list(original.read(windows + [(*plane, *whole(record.shape[-2:]))] * at_once))
-    if at_once:
-        values = parts.pop()[:: step << level, :: step << level].copy()
-    elif values is not None:
-        values = resize(values, labels.shape, 0, preserve_range=True, anti_aliasing=False)
-    full = read_layer(original.generation.folder, record, "labels") if windows else labels
-    details = [
-        View(
-            full[window].reshape(part.shape[:2]), part.copy(), (window[-2].start, window[-1].start)
-        )
-        for window, part in zip(windows, parts, strict=True)
-    ]
-    note = "the original is too large to show whole" if values is None else None
-    return Preview(View(labels, values), details, header, note)
-
-
-def _busiest(labels: Array, shape: Sequence[int], count: int) -> list[Window]:
-    """Windows of the full image, around the cells of its overview with the most mixed labels."""
-
-    def mixing(cell: tuple[int, ...]) -> float:
-        """The cell's pixels times their Gini impurity."""
-        own = np.array_split(np.array_split(labels, _CELLS)[cell[0]], _CELLS, axis=1)[cell[1]]
-        counts = np.bincount(own[own > 0]).astype(np.float64)
-        return float(counts.sum() - (counts**2).sum() / (counts.sum() + 1))
-
-    def side(index: int, size: int) -> slice:
-        start = max(0, min((2 * index + 1) * size // (2 * _CELLS) - SIDE // 2, size - SIDE))
-        return slice(start, min(start + SIDE, size))
-
-    cells = sorted(np.ndindex(_CELLS, _CELLS), key=mixing, reverse=True)[:count] if count else []
-    return [tuple(map(side, cell, shape)) for cell in cells]
+        """The same for every window and plane, so that they can be compared."""
+        view = self.sample
+        if view is None or view.values is None or self.original is None:
+            return None
+        return Shading.of(self.original.header, view.values[view.labels > 0])

@@ -3,6 +3,8 @@
 
 def printable(text: str) -> str:
     """With escapes for control characters, and for the bytes of a name that is not UTF-8."""
+    if text.isprintable():
+        return text
     return "".join(
         c if c.isprintable() or (c.isspace() and c > "\x9f") else ascii(c)[1:-1] for c in text
     )

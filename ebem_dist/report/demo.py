@@ -7,13 +7,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ebem_dist.display.previews import preview
+from ebem_dist.display.pictures import palette
+from ebem_dist.display.previews import Preview
 from ebem_dist.errors import EbemError
 from ebem_dist.exports.destination import Destination, taken
-from ebem_dist.report.page import check_free, panels, write_report
+from ebem_dist.report.page import check_free, write_report
 from ebem_dist.result import Store, open_store
-from ebem_dist.store.folder import Folder
-from ebem_dist.store.root import Root
 
 SAMPLES = ("astronaut.png", "coffee.png", "rocket.jpg")
 """In scikit-image's wheel; most of its other samples are downloaded."""
@@ -27,11 +26,8 @@ class Demo:
         self.picture = destination.path("demo.png")
         self.report, self.store = (destination.folder / n for n in ("report.html", "demo.zarr"))
         check_free(self.report)
-        root = Root.peek(Folder.at(self.store), "images")
-        for generation in filter(None, (root.current, root.building) if root else ()):
-            inputs = [Path(text).name for text in generation.attributes["inputs"]]
-            if inputs != list(SAMPLES):
-                raise taken(self.store)
+        if self.store.exists() and not _is_demo(self.store):
+            raise taken(self.store)
 
     def copy_samples(self) -> None:
         for target in self.images:
@@ -51,14 +47,30 @@ class Demo:
         write_report(store, self.report)
 
 
+def _is_demo(location: Path) -> bool:
+    try:
+        store = open_store(location)
+    except EbemError:  # No result is there, and the job itself refuses what is not a store.
+        return True
+    inputs = [Path(text).name for text in store.provenance["inputs"] or ()]
+    return inputs == list(SAMPLES) and set(store.records) <= set(SAMPLES)
+
+
 def _sheet(store: Store) -> Figure:
     """A column for each image."""
     figure = Figure((11, 7.5), layout="compressed")
     for name, column in zip(store.names, figure.subplots(3, len(store.names)).T, strict=True):
-        seen = preview(store.generation, store.record(name))
-        shown = panels(seen.overview, seen.shading, store.legend(name))
-        for ax, (title, picture) in zip(column, shown.items(), strict=False):
-            ax.imshow(picture.convert("RGB"))
+        seen, legend = Preview(store, name), store.legend(name)
+        view = seen.overview
+        if view.values is None or seen.shading is None:
+            raise EbemError(f"Cannot show {name}: {seen.note}.")
+        shown = {
+            "Original": seen.shading(view.values),
+            "Labels": palette(legend)[view.labels],
+            "Mean colours": palette(legend, mean=True)[view.labels],
+        }
+        for ax, (title, picture) in zip(column, shown.items(), strict=True):
+            ax.imshow(picture)
             ax.set(xticks=[], yticks=[], ylabel=title)
             ax.label_outer()
     return figure

@@ -2,25 +2,36 @@
 
 import base64
 import io
-from dataclasses import replace
+import json
+import zlib
 from html.parser import HTMLParser
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import picture, write_photos
+from conftest import COLOURS, picture, write_photos
 from matplotlib.figure import Figure
 from naive import blobs
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from report_stores import SCRIPT, enlarged, odd_photos
 
-from ebem_dist import EBEM, fit, label, open_store, segment, write_report
+from ebem_dist import EBEM, fit, label, segment, write_report
+from ebem_dist.display.markup import legend_table
+from ebem_dist.display.profiles import Profiles
 from ebem_dist.errors import UsageError
-from ebem_dist.model.legend import legend_of
-from ebem_dist.report.summary import describe
+from ebem_dist.model.label import Label
+from ebem_dist.report import page as report_page
+from ebem_dist.report.inputs import unlike_the_rest
 
-SCRIPT = "<script>alert(1)</script>.png"
+
+def inflated(text):
+    return zlib.decompress(base64.b64decode(text))
+
+
+def labels_in(patch):
+    return np.frombuffer(inflated(patch["labels"]), "<u4").reshape(patch["shape"])
 
 
 class Page(HTMLParser):
@@ -28,14 +39,25 @@ class Page(HTMLParser):
 
     def __init__(self, html):
         super().__init__()
-        self.tags, self.texts, self.pictures, self.ids = [], {}, {}, set()
+        self.tags, self.texts, self.pictures, self.sections = [], {}, {}, set()
         self.feed(html)
+        if "script" in self.texts:
+            self.data = json.loads(self.texts["script"][0])
+            self.inputs = self.data["inputs"] | json.loads(inflated(self.data["inputs"]["rest"]))
+
+    def picture_of(self, name):
+        return self.data["pictures"][str(self.inputs["names"].index(name))]
+
+    def says(self, words):
+        prose = (texts for tag, texts in self.texts.items() if tag != "script")
+        return any(words in text for texts in prose for text in texts)
 
     def handle_starttag(self, tag, attributes):
         attributes = dict(attributes)
         self.tags.append(tag)
-        self.ids |= {attributes.get("id")} - {None}
-        assert attributes.get("src", attributes.get("href", "data:")).startswith("data:")
+        if tag == "section":
+            self.sections.add(attributes["id"])
+        assert attributes.get("src", attributes.get("href", "data:")).startswith(("data:", "#"))
         if tag == "img":
             content = base64.b64decode(attributes["src"].split(",")[1])
             self.pictures.setdefault(attributes["alt"], []).append(io.BytesIO(content))
@@ -53,38 +75,54 @@ def report(store, folder):
 def store(tmp_path_factory, client):
     """With odd names, a broken file, and one image of a colour that the model never saw."""
     folder = tmp_path_factory.mktemp("report")
-    photos = write_photos(folder / "photos", 2)
-    (photos / SCRIPT).parent.mkdir()
-    (photos / "1.png").rename(photos / SCRIPT)
-    segment(photos, folder / "out.zarr", client=client)
-    Image.new("RGB", (20, 20), "magenta").save(photos / "=1+1.png")
-    (photos / "<b>broken.png").write_text("no image")
     with pytest.warns(UserWarning, match="1 inputs failed"):
-        return segment(photos, folder / "out.zarr", client=client)
+        segment(odd_photos(folder / "in", 6), folder / "out.zarr", client=client)
+    Image.new("RGB", (20, 20), "magenta").save(folder / "in" / "=1+1.png")
+    with pytest.warns(UserWarning):
+        return segment(folder / "in", folder / "out.zarr", client=client)
 
 
 def test_a_report_shows_the_result_and_names_stay_text(store, tmp_path):
     page = report(store, tmp_path)
-    assert page.ids == {"labels", "model", "series", "gallery", "failures", "settings"}
-    assert not {"script", "b"} & set(page.tags)
-    assert page.texts["h3"][0] == "=1+1.png"
-    assert set(page.texts["h3"][1:]) == {"0.png", SCRIPT}
-    assert "<b>broken.png" in page.texts["td"]
-    for name, file in zip(page.texts["h3"], page.pictures["Labels"], strict=True):
-        assert_array_equal(Image.open(file), store.labels(name)[...])
-    for k in range(1, 5):
-        assert len(np.unique(Image.open(page.pictures[f"The result at K = {k}"][0]))) == k
+    assert page.sections == {
+        *("labels", "inputs", "tree", "runs", "model", "series"),
+        "failures",
+        "settings",
+    }
+    assert (page.tags.count("script"), page.tags.count("b")) == (4, 0)
+    assert set(page.inputs["names"]) == set(store.records) >= {SCRIPT}
+    flags = dict(zip(page.inputs["names"], page.inputs["flags"], strict=True))
+    assert set(page.inputs["names"][:2]) == {"=1+1.png", "slice.png"}
+    assert ("drift" in flags["=1+1.png"], flags["slice.png"], flags["0.png"]) == (
+        True,
+        "unusual",
+        "",
+    )
+    assert flags["<b>broken.png"].startswith("failed")
+    for name in store.names:
+        assert_array_equal(labels_in(page.picture_of(name)["patches"][0]), store.labels(name)[...])
+        counts, row = np.array(store.records[name].counts), page.inputs["names"].index(name)
+        shares = [column[row] for column in page.inputs["shares"]][: len(counts) - 1]
+        assert_allclose(shares, 1e4 * counts[1:] / counts.sum(), atol=1)
 
 
-def test_a_report_does_not_grow_with_the_collection(store, tmp_path):
-    many = open_store(store.root.folder.url)
-    for record in (store.records["0.png"], store.records["<b>broken.png"]):
-        names = (f"{record.status}/{n}.png" for n in range(5000))
-        many.records |= {name: replace(record, name=name) for name in names}
-    page = report(many, tmp_path)
-    assert len(page.texts["h3"]) == 24
-    assert "5,003" in page.texts["dd"]
-    assert (tmp_path / "report.html").stat().st_size < 300_000
+def test_only_an_input_far_from_a_like_minded_rest_is_unusual():
+    rng = np.random.default_rng(0)
+    alike = np.c_[rng.dirichlet([30, 20, 10], 40), np.zeros(40)]
+    distances, unusual = unlike_the_rest(np.r_[alike, [[0, 0, 0, 1], [np.nan] * 4]])
+    assert (distances[40], np.flatnonzero(unusual).tolist()) == (pytest.approx(1), [40])
+    assert not unlike_the_rest(rng.dirichlet([0.3] * 16, 200))[1].any()
+
+
+def test_a_report_keeps_to_its_size_and_says_what_it_leaves_out(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(report_page, "_DATA_BYTES", 60_000)
+    monkeypatch.setattr(report_page, "_TABLE_BYTES", 20_000)
+    monkeypatch.setattr("ebem_dist.report.gallery._MOST_PICTURES", 24)
+    page = report(enlarged(store, 3000), tmp_path)
+    assert len(json.dumps([page.data["inputs"], page.data["pictures"]])) < 61_000
+    assert page.says(f"lists the first {len(page.inputs['names']):,} of 3,009 inputs")
+    assert page.says(f"pictures of {len(page.data['pictures'])} of 3,008 images")
+    assert "=1+1.png" in page.inputs["names"]
 
 
 @pytest.mark.parametrize(
@@ -92,16 +130,18 @@ def test_a_report_does_not_grow_with_the_collection(store, tmp_path):
     [
         ({"per_image": True, "layout": "packed"}, {"sizes", "model"}),
         ({"regions": True}, {"sizes"}),
-        ({"group": 2, "features": "lab"}, {"labels", "model", "series"}),
+        ({"group": 2, "features": "lab"}, {"labels", "tree", "model", "series"}),
     ],
     ids=["per-image", "regions", "groups"],
 )
 def test_reports_of_other_jobs(tmp_path, out, client, options, sections):
-    page = report(
-        segment(write_photos(tmp_path / "in", 1), out, client=client, **options), tmp_path
-    )
-    assert page.ids == sections | {"gallery", "settings"}
-    assert {"Original", "Labels", "Mean colours"} <= page.pictures.keys()
+    store = segment(write_photos(tmp_path / "in", 1), out, client=client, **options)
+    page = report(store, tmp_path)
+    assert page.sections == sections | {"inputs", "settings"}
+    shown = page.picture_of("0.png")
+    assert_array_equal(labels_in(shown["patches"][0]), store.labels()[...])
+    assert shown["patches"][0]["original"]
+    assert (shown["legend"] is None) == ("labels" in sections)
 
 
 def test_a_report_says_when_an_original_has_changed(tmp_path, out, client):
@@ -109,8 +149,35 @@ def test_a_report_says_when_an_original_has_changed(tmp_path, out, client):
     segment(photos, out, client=client, k=1)
     Image.fromarray(picture(1, (9, 9))[0]).save(photos / "0.png")
     page = report(out, tmp_path)
-    assert "Original" not in page.pictures
-    assert any("has changed since" in text for text in page.texts["p"])
+    assert page.picture_of("0.png")["patches"][0]["original"] is None
+    assert "has changed since" in page.picture_of("0.png")["note"]
+    assert page.says("since the inputs could not be read")
+
+
+def test_archived_results_keep_their_legend_and_a_failed_run_shows(photos, out, tmp_path, client):
+    segment(photos, out, client=client)
+    (photos / "0.png").unlink()
+    segment(photos, out, client=client, k=2, refit=True)
+    with pytest.raises(UsageError):
+        segment(photos, out, client=client, group="a=99")
+    page = report(out, tmp_path)
+    row = page.inputs["names"].index("0.png")
+    assert page.inputs["flags"][row] == "archived; labelled by an earlier model"
+    assert [column[row] for column in page.inputs["shares"]] == [-1, -1]
+    assert len(page.picture_of("0.png")["legend"]) == 4
+    assert page.says("Unfinished")
+
+
+def test_each_cut_of_the_tree_is_what_group_gives(tmp_path, out, client):
+    colours = np.r_[COLOURS[:2], COLOURS[:2] + 40]
+    Image.fromarray(picture(0, colours=colours)[0]).save(tmp_path / "a.png")
+    store = segment(tmp_path / "a.png", out, client=client)
+    cuts, found = report(store, tmp_path).data["cuts"], store.labels()[...]
+    grouped = segment(tmp_path / "a.png", out, client=client, group=2)
+    assert_array_equal(np.r_[0, cuts[1]["owners"]][found], grouped.labels()[...])
+    cuts = report(grouped, tmp_path).data["cuts"]
+    assert [cut["owners"] for cut in cuts[:2]] == [[1, 1], [1, 2]]
+    assert [cut["divides"] for cut in cuts[:3]] == [False, False, True]
 
 
 @pytest.mark.parametrize(("job", "columns"), [(label, 1), (label, 3), (fit, 2)])
@@ -119,11 +186,27 @@ def test_reports_of_points(tmp_path, out, client, job, columns):
     rows = blobs(0, 400, [[0] * columns, [9] * columns])[0]
     pd.DataFrame(rows, columns=names).to_parquet(tmp_path / "a.parquet")
     page = report(job(tmp_path / "a.parquet", out, client=client), tmp_path)
-    assert page.ids - {"files"} == {"labels", "model", "series", "settings"}
+    assert page.sections - {"inputs", "pairs"} == {"labels", "tree", "model", "series", "settings"}
     assert set(names) <= set(page.texts["th"])
-    assert "script" not in page.tags
+    assert page.tags.count("script") == 2
     shares = [float(text[:-1]) for text in page.texts["td"] if text.endswith("%")]
     assert_allclose(shares[:2], 50, atol=6)
+
+
+def test_means_are_rounded_to_what_their_feature_can_show():
+    means = np.array([[-5.551e-17, 1234.5678, 3.14159e-9, 0, np.nan], [1, 99, 8e-9, 0, 1]])
+    deviations = np.array([[1e-18, 25, 1e-10, 0, np.nan], [1e-18, 25, 1e-10, 0, 1]])
+    profiles = Profiles([1, 2], list("abcde"), means, deviations)
+    table = legend_table([Label(1, "one", "#000000")], {}, profiles)
+    shown = [cell["mean"] for cell in table["rows"][0]["cells"]]
+    assert shown == ["0.0000", "1,235", "3.14e-09", "0.0", "–"]
+
+
+def test_the_chosen_features_part_every_pair_of_classes():
+    # Features 0 and 1 say the same, and only the weaker 3 parts the last two classes.
+    means = np.array([[0, 0, 0, 0], [20, 19, 0, 0], [20, 19, 0, 4.0]])
+    profiles = Profiles([1, 2, 3], list("abcd"), means, np.ones_like(means))
+    assert profiles.separating(2) == [0, 3]
 
 
 def test_only_an_earlier_report_is_replaced(store, tmp_path):
@@ -135,23 +218,6 @@ def test_only_an_earlier_report_is_replaced(store, tmp_path):
         write_report(store, target)
     assert target.read_text() == "<p>Mine"
     assert list(tmp_path.iterdir()) == [target]
-
-
-def test_a_class_that_is_a_slice_of_a_component_has_its_own_facts(tmp_path, out, client):
-    rng = np.random.default_rng(0)
-    parts = [rng.normal(*one) for one in ((30, 6, 16000), (115, 40, 8000), (130, 8, 16000))]
-    image = np.concatenate(parts).clip(0, 255).astype(np.uint8).reshape(200, 200)
-    Image.fromarray(image).save(tmp_path / "a.png")
-    store = segment(tmp_path / "a.png", out, client=client, k=3, group=3)
-    labels, found = store.legend(), store.labels()[...]
-    assert [one.components for one in labels] == [[1], [2], [2, 3]]
-    means = [image[found == one.number].mean() for one in labels]
-    assert_allclose([int(one.mean_colour[1:3], 16) for one in labels], means, atol=5)
-    shares = [one["share"] for one in describe(store)["labels"]]
-    store.records.clear()  # With nothing labelled, the model's weights stand in.
-    assert_allclose([one["share"] for one in describe(store)["labels"]], shares, atol=0.02)
-    swapped = [replace(one, number=n) for one, n in zip(labels, (7, 5, 6), strict=True)]
-    assert list(legend_of(store.fitted(), ["3"], swapped).numbers) == [7, 5, 6]
 
 
 def test_the_report_of_a_saved_estimator(tmp_path, out):
@@ -177,9 +243,16 @@ def test_an_estimator_draws_itself():
     assert len(page.pictures) == 2
 
 
+def test_the_growth_chart_is_lowest_at_the_k_that_was_kept():
+    model = EBEM(random_state=0).fit(blobs(0, 600, [[0, 0], [9, 9], [0, 9]])[0])
+    curve, rejected = model.plot_history(Figure().subplots()).figure.axes[1].lines
+    lengths = dict(np.r_[curve.get_xydata(), rejected.get_xydata()])
+    assert min(lengths, key=lengths.get) == 3 < max(lengths)
+
+
 def test_a_store_draws_itself(store):
-    assert len(store.plot(ax=Figure().subplots()).patches) == 4
+    assert len(store.plot(ax=Figure().subplots()).patches) == 5
     shown = store.plot("0.png", Figure().subplots()).images[0].get_array()
     assert_array_equal(shown[:, :64], picture(0)[0])
-    assert "Images: 3 done, 1 failed" in Page(store._repr_html_()).texts["br"]
-    assert_array_equal(store.to_dask("0.png").compute(), picture(0)[1] + 1)
+    assert "Images: 8 done, 1 failed" in Page(store._repr_html_()).texts["br"]
+    assert_array_equal(store.to_dask("0.png").compute(), store.labels("0.png")[...])

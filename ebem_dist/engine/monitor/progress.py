@@ -33,7 +33,7 @@ def log_to_stderr(level: int, as_json: bool) -> None:
 def duration(seconds: float) -> str:
     minutes = round(seconds / 60)
     if seconds < 100:
-        return f"{seconds:.0f} s"
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
 
 
