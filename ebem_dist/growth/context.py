@@ -40,6 +40,8 @@ class FitContext:
     criterion: Criterion
     first_sample: int
     """The rows on which growth begins."""
+    careful: bool
+    """The model is for so many pixels that its choice should not hang on the sample."""
     profile: Profile
     resolution: Array
     """(d,): the σ of the noise through which each column is seen."""
@@ -63,10 +65,14 @@ class FitContext:
         corners = coordinates.frame.apply(corners)
         sides = np.nan_to_num(np.fmax.reduce(corners) - np.fmin.reduce(corners))
         noise = -float(np.log(sides + np.sqrt(12 * (blur + 1e-14))).sum())
-        first = options.tuning.first_sample
-        first = first // 2 if options.pixels else max(first, 10 * len(blur) ** 2)
+        first = max(options.tuning.first_sample, 10 * len(blur) ** 2)
+        sampled = summary.total if len(summary.rows) == summary.size else 16 * len(summary.rows)
+        careful = options.pixels and options.stop == "gap" and options.n_components is None
+        careful &= len(blur) <= 4 and min(summary.total, sampled) >= options.tuning.careful_from
+        if options.pixels:
+            first = 2 * options.tuning.first_sample if careful else options.tuning.first_sample // 2
         criterion = _criterion(options, coordinates, summary.size, first)
-        return cls(preparation, coordinates, family, criterion, first, profile, resolution, noise)
+        return cls(preparation, coordinates, family, criterion, first, careful, profile, resolution, noise)
 
     @property
     def raw_frame(self) -> Frame:

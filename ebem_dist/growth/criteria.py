@@ -11,7 +11,6 @@ from ebem_dist.arrays import Array
 from ebem_dist.growth.survey import Survey
 from ebem_dist.mixture.family import Family
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.mixture.predictor import Predictor
 
 
 class Cost(NamedTuple):
@@ -171,8 +170,8 @@ def _overlapping(mixture: Mixture) -> float:
     return float(np.interp(apart.min(axis=1), [8, 14], [1, 0]).sum())
 
 
-_FAR, _LEAST_STRAY = 18.0, 4e-4
-"""Nats under every peak (six standard deviations), and the share of the data that may lie there."""
+_LEAST_STRAY = 4e-4
+"""The share of the data that may lie far outside every component."""
 
 
 @dataclass(frozen=True)
@@ -184,6 +183,8 @@ class Gaussianity(Criterion):
     """The gap at which one component counts as plainly not Gaussian."""
     log_volume: float | None = None
     """Given for the published ratio (3.39), which depends on the data's units."""
+    strays_only: bool = False
+    """The number has been chosen on a sample, and only small patches that it missed may add to it."""
     reconsiders: ClassVar[bool] = False
 
     def cost(self, mixture: Mixture, log_likelihood: float, family: Family, n: float) -> Cost:
@@ -196,27 +197,36 @@ class Gaussianity(Criterion):
         return not self.suspects(survey)
 
     def suspects(self, survey: Survey) -> list[int]:
-        if self.value(survey) >= self.threshold or len(survey.mixture) < self.fewest:
+        short = len(survey.mixture) < self.fewest
+        if short or (not self.strays_only and self.value(survey) >= self.threshold):
             return survey.ranking
+        chosen = self._stand_out(survey) | self._have_strays(survey)
+        return [k for k in survey.ranking if chosen[k]]
+
+    def needed_gain(self, survey: Survey, k: int, halves: Mixture) -> float:
+        """What a split of suspect k must gain, per point of all the data.
+
+        A lattice or a compression artefact has a gap too, but splits do not close it.
+        """
+        if len(survey.mixture) < self.fewest or self._have_strays(survey)[k]:
+            return -math.inf
+        # Among grey values a minor phase can be a mere shoulder. Elsewhere it is a hump of its own.
+        minor = self._stand_out(survey)[k] and (halves.dimension == 1 or _overlapping(halves) < 0.5)
+        own = self.outlier * survey.mixture.weights[k] if minor else math.inf
+        return min(self.threshold / 10, own)
+
+    def _stand_out(self, survey: Survey) -> Array:
+        """Which components are plainly not Gaussian by themselves."""
         plain = survey.gaps > self.outlier + 2 * survey.gap_errors
-        plain &= survey.mixture.weights > 0.01
-        if not plain.any() and self.outlier < math.inf:
-            plain = _strays(survey) > _LEAST_STRAY
-        return [k for k in survey.ranking if plain[k]]
+        result: Array = plain & (survey.mixture.weights > 0.01) & (not self.strays_only)
+        return result
+
+    def _have_strays(self, survey: Survey) -> Array:
+        result: Array = (survey.strays > _LEAST_STRAY) & (self.outlier < math.inf)
+        return result
 
     def value(self, survey: Survey) -> float:
         if self.log_volume is None:
             return survey.gaussianity
         ratios = survey.gaps / (survey.mixture.entropies + self.log_volume)
         return float(survey.mixture.weights @ ratios)
-
-
-def _strays(survey: Survey) -> Array:
-    """For each component, the share of all the data that falls to it but lies far outside it.
-
-    A small, distant patch may have no point in the sample from which a gap is read.
-    """
-    mixture, worst = survey.mixture, survey.worst
-    far = worst[worst[:, -1] < mixture.factors.offsets[:-1].min() - _FAR - mixture.dimension]
-    owners = Predictor.of(mixture.with_noise(0.0, 0.0)).predict(far[:, :-2]).labels
-    return np.bincount(owners, far[:, -2], len(mixture)) / survey.total

@@ -93,6 +93,8 @@ class _Growth:
     threads: int
     observe: Callable[[Step], None] | None
     history: list[Step] = field(default_factory=list)
+    stop: Stop = Stop.NO_GAIN
+    rejected: Step | None = None
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.options.seed)
@@ -105,29 +107,29 @@ class _Growth:
         if self.options.select_features:
             gains = self._select_features(samples[0])
         search = self._begin(samples[0])
+        self._conclude(search)
         for index, sample in enumerate(samples[1:]):
             stage = schedule.on_sample(sample, self.context, self.options, False, self.threads)
-            search = self._search(self.context, stage, search.best.fit.mixture, "more data")
+            search = self._continue(search, stage)
             if index == 0 and self.options.tuning.completes:
                 search = self._complete(search)
         if len(summary.rows) < summary.size:
             data = self.source.data(self.context.raw_frame, summary.total)
             share = len(summary.rows) / summary.size
             stage = schedule.on_all(data, search.stage, share, self.context, self.options)
-            search = self._search(self.context, stage, search.best.fit.mixture, "more data")
+            search = self._continue(search, stage)
         elif not self.options.pixels:
             self._polish(search)
-        best, rejected = search.best, search.runner_up
+        last = self.history[-1] = self._step(search.best, search.gaps, keep=True)
+        rejected = self.rejected and self.rejected._replace(cost=self.rejected.cost + last.cost)
         criterion = self.context.criterion
         by_gap = isinstance(criterion, Gaussianity) and criterion.log_volume is None
-        self.history[-1] = self._step(best, search.gaps, keep=True)
-        result = self._result(best.fit, self._stop(search))
         return replace(
-            result,
+            self._result(search.best.fit, self.stop),
             passes=0 if search.stage.is_sample else search.stage.data.passes,
             feature_gains=gains,
             threshold=criterion.threshold if by_gap else None,  # type: ignore[attr-defined]
-            rejected=rejected and self._step(rejected, np.full(rejected.count, np.nan), keep=False),
+            rejected=rejected,
         )
 
     def classical(self, starts: list[Mixture | None]) -> FitResult:
@@ -198,6 +200,16 @@ class _Growth:
         search.run(start, name)
         return search
 
+    def _continue(self, earlier: GrowthSearch, stage: Stage) -> GrowthSearch:
+        """The search on more data, from where the earlier one ended."""
+        criterion = self.context.criterion
+        if isinstance(criterion, Gaussianity) and (earlier.stage.careful or not stage.thorough):
+            self.context = replace(self.context, criterion=replace(criterion, strays_only=True))
+        search = self._search(self.context, stage, earlier.best.fit.mixture, "more data")
+        if search.best.count != earlier.best.count or search.capped:
+            self._conclude(search)
+        return search
+
     def _complete(self, search: GrowthSearch) -> GrowthSearch:
         """Admit a few faint components if nothing is left to gain after them.
 
@@ -215,6 +227,7 @@ class _Growth:
         self.options = options
         if best.count < exact.best.count < most:
             self.context = replace(lenient, criterion=replace(criterion, fewest=exact.best.count))
+            self._conclude(exact)
             return exact
         del self.history[steps:]
         return search
@@ -251,8 +264,15 @@ class _Growth:
         order = np.argsort(mixture.levels, kind="stable")
         return step._replace(gaps=gaps[order], mixture=mixture.replace(order))
 
+    def _conclude(self, search: GrowthSearch) -> None:
+        """Note why this search ended, and by how much the next larger mixture lost."""
+        self.stop, self.rejected = self._stop(search), None
+        if (other := search.runner_up) is not None and isinstance(search.criterion, Length):
+            step = self._step(other, np.full(other.count, np.nan), keep=False)
+            self.rejected = step._replace(cost=other.cost.length - search.best.cost.length)
+
     def _stop(self, search: GrowthSearch) -> Stop:
-        criterion, count, options = self.context.criterion, search.best.count, self.options
+        count, options = search.best.count, self.options
         if count == options.n_components:
             return Stop.GIVEN
         if (
@@ -264,7 +284,7 @@ class _Growth:
             return Stop.CAP
         if count == options.min_components > 1:
             return Stop.MINIMUM
-        return Stop.GAUSSIAN if isinstance(criterion, Gaussianity) and search.met else Stop.NO_GAIN
+        return Stop.GAUSSIAN if search.met else Stop.NO_GAIN
 
     def _result(self, found: Fit, stop: Stop) -> FitResult:
         """From the last step of the history."""

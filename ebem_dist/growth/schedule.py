@@ -33,8 +33,8 @@ class Stage:
     """Passes are cheap, so moves that promise nothing are tried too."""
     drawn: int
     """The rows to draw for each component."""
-    gap_size: int = 1024
-    """How many of those its gap is read from."""
+    careful: bool = False
+    """Read gaps more exactly, and look for the likeliest mixture of each size on the way."""
     is_sample: bool = True
 
 
@@ -69,10 +69,13 @@ def on_sample(
     n = max(context.observations(weights), 2)
     # EM need only be exact enough to tell whether a component is worth its price.
     tol = max(options.tol, min(context.criterion.price(context.family, n) / 20, 10 * options.tol))
-    tol = 10 * options.tol if options.pixels else tol
+    careful = is_first and context.careful
+    if options.pixels:
+        tol = options.tol / 3 if careful else 10 * options.tol
     converge = partial(em, data, family=context.family, tol=tol, max_iter=options.max_iter)
     thorough = is_first or len(rows) * len(context.family.blur) <= _CHEAP
-    return Stage(data, converge, tol, n, thorough, options.drawn)
+    drawn = 8 * options.drawn if careful else options.drawn
+    return Stage(data, converge, tol, n, thorough, drawn, careful)
 
 
 def on_all(
@@ -84,4 +87,4 @@ def on_all(
         em_in_few_passes, data, sample.data, family=context.family, tol=tol, max_passes=passes
     )
     n = sample.observations / share
-    return Stage(data, converge, tol, n, False, sample.drawn, sample.gap_size, is_sample=False)
+    return Stage(data, converge, tol, n, False, sample.drawn, is_sample=False)

@@ -5,7 +5,7 @@ Repeat while the way back finds something better; then try the same from fresh s
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -60,13 +60,14 @@ class GrowthSearch:
         # On all the data, look first: a cluster that the sample missed would drag EM astray.
         on_all = not self.stage.is_sample
         fit = Fit(start, self.survey(start).log_likelihood) if on_all else self._converge(start)
-        self._accept(self._state(name, fit))
-        while True:
-            frontier = self._forward()
-            if not (self.stage.thorough and self.criterion.reconsiders):
-                break
-            if not (self._backward(frontier) or self._afresh()):
-                break
+        self._keep(self._state(name, fit))
+        if not self.criterion.reconsiders:
+            self._until_met()
+        elif not self.stage.thorough:
+            self._forward()
+        else:
+            while self._backward(self._forward()) or self._afresh():
+                pass
         if not self.best.fit.iterations:
             self.best = self._state(self.best.move, self.stage.converge(self.best.fit.mixture))
         return self.best
@@ -79,7 +80,7 @@ class GrowthSearch:
                 self.family,
                 estimator=self.options.entropy,
                 size=max(self.stage.drawn, 8 * self.family.component_parameters),
-                gap_size=self.stage.gap_size,
+                readings=8 if self.stage.careful else 1,
                 rng=self.rng,
                 earlier=self._survey,
             )
@@ -88,23 +89,15 @@ class GrowthSearch:
     def _forward(self) -> State:
         """The last state of the walk, which may lie beyond the best."""
         current, failures = self.best, 0
-        reconsiders = self.criterion.reconsiders
-        proposers = FORWARD[self.options.growth][: None if reconsiders else 1]
-        patience = self.options.tuning.patience if self.stage.thorough else 1
-        while failures < patience and not self.met:
-            if current.count >= self.criterion.most and not reconsiders:
-                self.capped = True
-                break
-            if (reached := self._step(current, proposers)) is None:
+        while failures < (self.options.tuning.patience if self.stage.thorough else 1):
+            if (reached := self._step(current, FORWARD[self.options.growth])) is None:
                 break
             current = reached
-            if self._accept(current):
-                failures = 0
-                continue
-            failures += 1
-            self.runner_up = current if failures == 1 else self.runner_up
-            shorter = current.cost.length < self.best.cost.length
-            self.capped |= shorter and self.best.count == self.criterion.most < current.count
+            failures = 0 if self._accept(current) else failures + 1
+            if failures == 1:
+                self.runner_up = current
+            if self.best.count == self.criterion.most < current.count:
+                self.capped |= current.cost.length < self.best.cost.length
         return current
 
     def _backward(self, current: State) -> bool:
@@ -132,19 +125,42 @@ class GrowthSearch:
         self._backward(fresh)
         return self.best is not before
 
+    def _until_met(self) -> None:
+        """The thesis's loop: one component more at a time, until the criterion is met."""
+        while not self.criterion.is_met(self.survey(self.best.fit.mixture)):
+            before = self.best.fit
+            moves = self._proposals(before.mixture, FORWARD[self.options.growth][:1])
+            if not moves:
+                return
+            move = max(moves, key=lambda one: one.gain - max(one.needed, 0))
+            if len(before.mixture) >= self.criterion.most:
+                self.capped = move.gain > move.needed / 2
+                return
+            fit = self._converge(self._make([move], before.mixture))
+            reached = self._state(move.name, self._relocated(fit) if self.stage.careful else fit)
+            gain = reached.fit.log_likelihood - before.log_likelihood
+            if gain < move.needed or not self._accept(reached):
+                return
+        self.met = True
+
+    def _relocated(self, fit: Fit) -> Fit:
+        """The likeliest mixture of the same size that splits and merges find from this one."""
+        if (count := len(fit.mixture)) < 3:
+            return fit
+        tuning = replace(self.options.tuning, patience=1, without=("birth", "removal", "reseed"))
+        inner = replace(
+            self,
+            stage=replace(self.stage, careful=False),
+            criterion=Criterion(count, count),
+            options=replace(self.options, tuning=tuning),
+            on_better=lambda *_: None,
+        )
+        return inner.run(fit.mixture, "").fit
+
     def _step(self, current: State, proposers: list[Proposer]) -> State | None:
         """Make all the moves that promise to pay. Failing that, let the likeliest ones race."""
-        mixture, tuning = current.fit.mixture, self.options.tuning
-        at = Position(
-            self.survey(mixture),
-            self.options,
-            self.criterion,
-            self.stage.observations,
-            self.noise_log_density,
-            self.stage.thorough,
-            self.threads,
-        )
-        moves = [m for one in proposers if one.__name__ not in tuning.without for m in one(at)]
+        mixture = current.fit.mixture
+        moves = self._proposals(mixture, proposers)
         profits = [move.gain - self._charge(move, mixture) for move in moves]
         order = np.argsort(profits, kind="stable")[::-1]
         paying = [moves[i] for i in order if moves[i].measured and profits[i] > 0]
@@ -154,13 +170,20 @@ class GrowthSearch:
                 return reached
         if not moves or not (self.stage.thorough or current.count < self.criterion.fewest):
             return None
-        rivals = [(moves[i].name, self._make([moves[i]], mixture)) for i in order[: tuning.rivals]]
-        name, start = rivals[0]
-        if len(rivals) > 1 and self.criterion.reconsiders:
-            raced = [self._state(n, em(self.stage.data, m, self.family, 0, 2)) for n, m in rivals]
+        rivals = [moves[i] for i in order[: self.options.tuning.rivals]]
+        name, start = rivals[0].name, self._make(rivals[:1], mixture)
+        if len(rivals) > 1:
+            fits = (em(self.stage.data, self._make([m], mixture), self.family, 0, 2) for m in rivals)
+            raced = [self._state(move.name, fit) for move, fit in zip(rivals, fits, strict=True)]
             winner = min(raced, key=lambda state: state.cost)
             name, start = winner.move, winner.fit.mixture
         return self._state(name, self._converge(start))
+
+    def _proposals(self, mixture: Mixture, proposers: list[Proposer]) -> list[Move]:
+        options, noise = self.options, self.noise_log_density
+        at = Position(self.survey(mixture), options, self.criterion, self.stage, noise, self.threads)
+        allowed = [one for one in proposers if one.__name__ not in options.tuning.without]
+        return [move for propose in allowed for move in propose(at)]
 
     def _charge(self, move: Move, mixture: Mixture) -> float:
         """What the move adds to the criterion's penalty, judged by its own components alone."""
@@ -182,8 +205,7 @@ class GrowthSearch:
                 batch.append(move)
                 taken.update(move.removed)
                 count += change
-        at_once = self.options.tuning.in_batches and self.criterion.reconsiders
-        return batch if at_once else batch[:1]
+        return batch if self.options.tuning.in_batches else batch[:1]
 
     def _make(self, moves: list[Move], mixture: Mixture) -> Mixture:
         return make(moves, mixture, self.noise_log_density)
@@ -210,10 +232,11 @@ class GrowthSearch:
 
     def _accept(self, state: State) -> bool:
         """Keep the state if it is the best so far."""
-        if hasattr(self, "best") and not self._is_better(state, self.best):
-            return False
+        if better := self._is_better(state, self.best):
+            self._keep(state)
+        return better
+
+    def _keep(self, state: State) -> None:
         self.best, self.runner_up, self.capped = state, None, False
-        survey = self.survey(state.fit.mixture)
-        self.gaps, self.met = survey.gaps, self.criterion.is_met(survey)
+        self.gaps = self.survey(state.fit.mixture).gaps
         self.on_better(state, self.gaps)
-        return True

@@ -11,6 +11,12 @@ from ebem_dist.entropy.gap import component_gap
 from ebem_dist.mixture.data import Data
 from ebem_dist.mixture.family import Family
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.predictor import Predictor
+
+GAP_SAMPLE = 1024
+"""The most rows in one reading of a gap. The estimators compare all pairs."""
+_FAR = 18.0
+"""Nats under every peak: six standard deviations."""
 
 
 class Split(NamedTuple):
@@ -36,13 +42,13 @@ class Survey:
         *,
         estimator: str,
         size: int,
-        gap_size: int,
+        readings: int = 1,
         rng: np.random.Generator,
         earlier: "Survey | None" = None,
     ) -> None:
-        """Draw up to `size` rows for each component, and read its gap from `gap_size` of them."""
+        """Draw up to `size` rows for each component, whose gap is the mean of some `readings`."""
         self.mixture, self.family, self.total, self.rng = mixture, family, data.total, rng
-        self._estimator, self._gap_size = estimator, gap_size
+        self._estimator, self._readings = estimator, readings
         rates = np.minimum(size / (mixture.weights * data.total), 1.0)
         found = data.inspect(mixture, family, rates, int(rng.integers(1 << 62)))
         self.log_likelihood = float(found.statistics[-1, 1, 0]) / data.total
@@ -55,13 +61,15 @@ class Survey:
     def gaps(self) -> Array:
         for finding, sample in zip(self.findings, self.samples, strict=True):
             if finding.gap is None:
-                finding.gap = component_gap(self._continuous(sample), self._estimator)
+                count = max(min(self._readings, len(sample) // GAP_SAMPLE), 1)
+                parts = (self._continuous(sample[first::count]) for first in range(count))
+                finding.gap = sum(component_gap(part, self._estimator) for part in parts) / count
         return np.array([finding.gap for finding in self.findings])
 
     @property
     def gap_errors(self) -> Array:
         """About the standard error of each gap."""
-        result: Array = 1 / np.sqrt(np.minimum(self.sizes, self._gap_size) + 1)
+        result: Array = 1 / np.sqrt(np.minimum(self.sizes, self._readings * GAP_SAMPLE) + 1)
         return result
 
     @property
@@ -74,6 +82,17 @@ class Survey:
         """Components by their term of the Gaussianity (thesis 3.63), largest first."""
         return list(np.argsort(-self.mixture.weights * self.gaps, kind="stable").tolist())
 
+    @cached_property
+    def strays(self) -> Array:
+        """For each component, the share of all the data that falls to it but lies far outside it.
+
+        A small, distant patch may have no point in the sample from which a gap is read.
+        """
+        mixture, worst = self.mixture, self.worst
+        far = worst[worst[:, -1] < mixture.factors.offsets[:-1].min() - _FAR - mixture.dimension]
+        owners = Predictor.of(mixture.with_noise(0.0, 0.0)).predict(far[:, :-2]).labels
+        return np.bincount(owners, far[:, -2], len(mixture)) / self.total
+
     def pooled(self, most: int | None = None) -> tuple[Array, Array]:
         """Up to `most` rows of each sample, weighted to stand for the data outside the noise."""
         parts = [evenly(sample, most or len(sample)) for sample in self.samples]
@@ -82,7 +101,7 @@ class Survey:
 
     def _continuous(self, sample: Array) -> Array:
         """The sample as the blur shows it, or without repeats where there is no blur."""
-        sample = evenly(sample, self._gap_size)
+        sample = evenly(sample, GAP_SAMPLE)
         if not self.family.blur.all() and len(sample):
             sample = sample[np.r_[True, (sample[1:] != sample[:-1]).any(axis=1)]]
         if self.family.is_blurred:

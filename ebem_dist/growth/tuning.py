@@ -19,5 +19,7 @@ class Tuning:
     """On large data, look whether a few faint components make the mixture exact."""
     simpler_covariances: bool = True
     """Where rows are scarce, try diagonal and tied covariances too."""
+    careful_from: float = 1 << 22
+    """The pixels from which one model is worth a search that chance hardly sways, as on BSDS500."""
     without: tuple[str, ...] = ()
     """Moves, and starts of a split, that are left out."""

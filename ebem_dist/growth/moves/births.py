@@ -26,7 +26,7 @@ def birth(at: Position) -> Iterator[Move]:
     if weights.sum() >= least:
         # Large data have points far down every tail, so there it must lie twice as far out.
         nearest = survey.worst[: len(rows), -1]
-        nearest = nearest if at.thorough else np.maximum(nearest + DISTANT, background)
+        nearest = nearest if at.stage.thorough else np.maximum(nearest + DISTANT, background)
         groups = (weights * members for members in _groups(rows, least))
         found = (_newborn(survey, rows, weights, background, nearest, group) for group in groups)
         yield from sorted(filter(None, found), key=lambda move: move.gain)[-1:]
@@ -41,7 +41,7 @@ def noise_on(at: Position) -> Iterator[Move]:
     shares = np.geomspace(0.2, 0.5 / max(survey.total, 3), 8)
     odds = np.log(shares / (1 - shares))[:, None] + at.noise_log_density - background
     gains = np.logaddexp(0, odds) @ weights / survey.total + np.log1p(-shares)
-    if gains.max() * at.observations > math.log(at.observations):
+    if gains.max() * at.stage.observations > math.log(at.stage.observations):
         yield Move("noise on", gain=float(gains.max()), noise=float(shares[gains.argmax()]))
 
 

@@ -1,5 +1,6 @@
 """A move, and what a proposer knows when it makes one."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from ebem_dist.growth.criteria import Criterion
 from ebem_dist.growth.options import FitOptions
+from ebem_dist.growth.schedule import Stage
 from ebem_dist.growth.survey import Survey
 from ebem_dist.mixture.gaussians import Mixture
 
@@ -23,6 +25,8 @@ class Move(NamedTuple):
     """False if the gain is unknown, or no more than chance gives on the points that showed it."""
     noise: float | None = None
     """The uniform component's new weight, if that changes."""
+    needed: float = -math.inf
+    """What it must gain in the end, where the criterion's cost does not say."""
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,14 @@ class Position:
     survey: Survey
     options: FitOptions
     criterion: Criterion
-    observations: float
+    stage: Stage
     noise_log_density: float | None
     """None where the uniform component may not be switched on."""
-    thorough: bool
-    """Passes are cheap, so moves that promise nothing are tried too."""
     threads: int
 
     @property
     def price(self) -> float:
-        return self.criterion.price(self.survey.family, self.observations)
+        return self.criterion.price(self.survey.family, self.stage.observations)
 
 
 Proposer = Callable[[Position], Iterable[Move]]

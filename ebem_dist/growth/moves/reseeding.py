@@ -17,7 +17,7 @@ def reseed(at: Position) -> Iterator[Move]:
     """As many components as the Gaussianity could pay for, if it shows that much is unexplained."""
     survey, mixture = at.survey, at.survey.mixture
     error = float(np.linalg.norm(mixture.weights * survey.gap_errors))
-    price = mdl_price(survey.family, at.observations)
+    price = mdl_price(survey.family, at.stage.observations)
     if len(mixture) < 3 or survey.gaussianity < max(1.5 * error, price):
         return
     rows, weights = thin(*survey.pooled(), at.options.tuning.first_sample, survey.rng)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ebem_dist.growth.criteria import mdl_price
+from ebem_dist.growth.criteria import Gaussianity, mdl_price
 from ebem_dist.growth.moves.halves import by_likelihood, principal_axis, spectral
 from ebem_dist.growth.moves.move import Move, Position
 from ebem_dist.growth.survey import Split, Survey
@@ -17,8 +17,12 @@ def split(at: Position) -> Iterator[Move]:
     survey, suspects = at.survey, at.criterion.suspects(at.survey)
     if at.options.split != "likelihood":
         yield from _as_published(at, suspects[0])
-    elif not at.criterion.reconsiders:
-        yield from _tried(at, [k for k in suspects if survey.findings[k].split], among=suspects)
+    elif isinstance(at.criterion, Gaussianity):
+        known = [k for k in suspects if survey.findings[k].split]
+        fresh = [k for k in suspects if k not in known]
+        for move in _tried(at, known + (fresh if at.stage.careful else fresh[:2])):
+            assert move.added is not None
+            yield move._replace(needed=at.criterion.needed_gain(survey, *move.removed, move.added))
     elif not at.options.tuning.screens:
         yield from _tried(at, suspects)
     else:
@@ -28,7 +32,7 @@ def split(at: Position) -> Iterator[Move]:
         chosen = [k for k in suspects if plain[k] and enough[k]]
         moves = list(_tried(at, chosen))
         yield from moves
-        if at.thorough and not any(move.measured and move.gain > at.price for move in moves):
+        if at.stage.thorough and not any(move.measured and move.gain > at.price for move in moves):
             yield from _tried(at, [k for k in suspects if k not in chosen])
 
 
@@ -42,10 +46,8 @@ def _as_published(at: Position, k: int) -> Iterator[Move]:
             yield _move(at.survey, k, spectral(parent, at.survey.rng))
 
 
-def _tried(at: Position, components: list[int], among: list[int] | None = None) -> Iterator[Move]:
-    """A split of each component, and of the first two `among` these that have had no trial."""
+def _tried(at: Position, components: list[int]) -> Iterator[Move]:
     survey, findings = at.survey, at.survey.findings
-    components = components + [k for k in among or [] if k not in components][:2]
 
     def attempt(k: int) -> None:
         findings[k].split = by_likelihood(
