@@ -72,7 +72,9 @@ class FitContext:
         if options.pixels:
             first = 2 * options.tuning.first_sample if careful else options.tuning.first_sample // 2
         criterion = _criterion(options, coordinates, summary.size, first)
-        return cls(preparation, coordinates, family, criterion, first, careful, profile, resolution, noise)
+        return cls(
+            preparation, coordinates, family, criterion, first, careful, profile, resolution, noise
+        )
 
     @property
     def raw_frame(self) -> Frame:

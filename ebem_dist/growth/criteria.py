@@ -213,7 +213,7 @@ class Gaussianity(Criterion):
         # Among grey values a minor phase can be a mere shoulder. Elsewhere it is a hump of its own.
         minor = self._stand_out(survey)[k] and (halves.dimension == 1 or _overlapping(halves) < 0.5)
         own = self.outlier * survey.mixture.weights[k] if minor else math.inf
-        return min(self.threshold / 10, own)
+        return min(self.threshold / 8, own)
 
     def _stand_out(self, survey: Survey) -> Array:
         """Which components are plainly not Gaussian by themselves."""

@@ -48,7 +48,6 @@ class FitResult:
     """`stop` in plain words, as a clause."""
     covariance_type: str
     log_likelihood: float
-    valleys: Array | None = None
     iterations: int = 0
     converged: bool = True
     passes: int = 0

@@ -173,7 +173,9 @@ class GrowthSearch:
         rivals = [moves[i] for i in order[: self.options.tuning.rivals]]
         name, start = rivals[0].name, self._make(rivals[:1], mixture)
         if len(rivals) > 1:
-            fits = (em(self.stage.data, self._make([m], mixture), self.family, 0, 2) for m in rivals)
+            fits = (
+                em(self.stage.data, self._make([m], mixture), self.family, 0, 2) for m in rivals
+            )
             raced = [self._state(move.name, fit) for move, fit in zip(rivals, fits, strict=True)]
             winner = min(raced, key=lambda state: state.cost)
             name, start = winner.move, winner.fit.mixture
@@ -181,7 +183,9 @@ class GrowthSearch:
 
     def _proposals(self, mixture: Mixture, proposers: list[Proposer]) -> list[Move]:
         options, noise = self.options, self.noise_log_density
-        at = Position(self.survey(mixture), options, self.criterion, self.stage, noise, self.threads)
+        at = Position(
+            self.survey(mixture), options, self.criterion, self.stage, noise, self.threads
+        )
         allowed = [one for one in proposers if one.__name__ not in options.tuning.without]
         return [move for propose in allowed for move in propose(at)]
 

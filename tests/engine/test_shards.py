@@ -41,7 +41,6 @@ def test_entropy_gaps_agree(client):
         options = {
             "estimator": "knn",
             "size": 1024,
-            
             "rng": np.random.default_rng(0),
         }
         return np.mean([Survey(data, MIXTURE, FAMILY, **options).gaps for _ in range(4)], axis=0)
