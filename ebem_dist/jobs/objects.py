@@ -26,6 +26,7 @@ from ebem_dist.jobs.images.inputs import OpenedImage
 from ebem_dist.jobs.images.patches import Patch, patches
 from ebem_dist.jobs.stages import Labelled
 from ebem_dist.settings.objects import Objects
+from ebem_dist.sources.images.header import describe
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store import images
 from ebem_dist.store import objects as stored
@@ -54,6 +55,23 @@ def _wanted(root: Root, record: Record, words: Sequence[str]) -> list[int]:
                 f"these, by name or number: {listed or 'numbers from 1'}."
             )
     return sorted({edits.joins.get(number, number) for number in found})
+
+
+def _has_unequal_pixels(record: Record, notes: dict[str, Any]) -> bool:
+    equal = notes.get("georeference", {}).get("equal_areas", True)
+    return not equal and record.spacing is not None and "z" not in record.axes
+
+
+def pixel_areas(record: Record, notes: dict[str, Any], window: Window) -> Array | None:
+    """The ground area of each pixel of a window; None unless this is a map where those differ."""
+    if not _has_unequal_pixels(record, notes):
+        return None
+    from ebem_dist.sources.images import geo
+
+    header = describe(record.shape, 1, "uint8", axes=record.axes, tile=[1] * len(record.shape))
+    areas = geo.ground_areas(replace(header, georeference=geo.stored_georeference(notes)), window)
+    shape = [side.stop - side.start for side in window]
+    return np.broadcast_to(record.pixel_size if areas is None else areas, shape)
 
 
 class MeasuredWindow(NamedTuple):
@@ -97,6 +115,10 @@ class LabelImage:
         size = max(len(self.record.counts), max(joins) + 1)
         return JoinedLabels(labels, Edits(joins=joins).table(size))
 
+    @cached_property
+    def notes(self) -> dict[str, Any]:
+        return images.read_notes(self.folder, self.record)
+
     @property
     def _timed(self) -> int:
         """How many axes come before those of space."""
@@ -125,6 +147,8 @@ class LabelImage:
         for part, window, values in zip(
             parts, windows, read(windows) if read else blank, strict=True
         ):
+            if (areas := pixel_areas(self.record, self.notes, window)) is not None:
+                values = np.concatenate([values, areas[..., None]], axis=-1)
             whole, seams, pieces = self._finder(window).measure(
                 window[self._timed :], values[0] if self._timed else values
             )
@@ -166,14 +190,22 @@ class LabelImage:
     def _columns(self, moments: Moments, window: Window) -> stored.Columns:
         finder = self._finder(window)
         time = {"time": np.full(len(moments), window[0].start)} if self._timed else {}
-        return time | properties(moments, finder.shape, finder.spacing)
+        area = None
+        if _has_unequal_pixels(
+            self.record, self.notes
+        ):  # Their areas were summed as a last channel.
+            area = moments.totals[:, -1]
+            moments = replace(
+                moments, totals=moments.totals[:, :-1], missing=moments.missing[:, :-1]
+            )
+        return time | properties(moments, finder.shape, finder.spacing, area)
 
 
 class ImageObjects:
     """One image's objects: those that are stored if they are up to date, or else measured now."""
 
     def __init__(self, root: Root, record: Record, original: Callable[[], Any]) -> None:
-        """`original` opens something whose `read` is a `ReadValues`, or raises InputError."""
+        """`original` opens something whose `blocks` is a `ReadValues`, or raises InputError."""
         image = LabelImage.of(root, record, root.require_current().settings.objects)
         self.problem: str | None = None
         """Why the objects have no means."""
@@ -181,7 +213,7 @@ class ImageObjects:
             scratch, read = tempfile.mkdtemp(prefix="ebem-"), None
             weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
             try:
-                read = original().read
+                read = original().blocks
             except InputError as error:
                 self.problem = str(error)
             window = getattr(image.labels, "chunks", record.shape)
@@ -190,13 +222,21 @@ class ImageObjects:
         self.image, self.table = replace(image, window=tuple(table.index.window)), table
         labels = Edits.of(root, record.generation).labels(root.generation(record.generation).labels)
         self._classes = {label.number: label.name for label in labels}
-        place = images.read_notes(image.folder, record).get("georeference") or {}
-        self._transform = place.get("transform")
+        self._transform = image.notes.get("georeference", {}).get("transform")
 
     @property
     def parts(self) -> range:
         """One for each of `image.windows`, and a last one for the objects that cross seams."""
         return range(len(self.table.index.counts))
+
+    @property
+    def labels(self) -> list[int]:
+        """Those whose objects were looked for."""
+        present = [number for number, count in enumerate(self.image.record.counts) if count]
+        return self.image.rules["labels"] or sorted({*self._classes, *present} - {0})
+
+    def class_name(self, label: int) -> str:
+        return self._classes.get(label, str(label))
 
     def frame(self, part: int) -> Any:
         """A pandas frame of the objects in one part."""
@@ -209,7 +249,7 @@ class ImageObjects:
             at = frame.columns.get_loc(after) + 1 if after else 0
             frame.insert(at, name, pd.Series(texts, frame.index, object))
 
-        names = {n: self._classes.get(n, str(n)) for n in frame["label"].unique().tolist()}
+        names = {n: self.class_name(n) for n in frame["label"].unique().tolist()}
         add("", "name", record.name)
         add("label", "class", frame["label"].map(names))
         add("area", "unit", record.unit or "pixel")

@@ -9,6 +9,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ class ObjectTable:
     @cached_property
     def firsts(self) -> list[int]:
         """The number of each part's first object."""
-        return np.cumsum([1, *self.index.counts[:-1]]).tolist()
+        return list(accumulate(self.index.counts[:-1], initial=1))
 
     def part(self, part: int) -> Columns:
         count, types = self.index.counts[part], self.index.columns

@@ -60,7 +60,7 @@ class Moments:
         )
         contacts = np.zeros((n, 2), np.int64)
         if d == 2:
-            _count_contacts(*runs, pieces.classes, *own, contacts)
+            _count_contacts(*runs, pieces.classes, own[0], own[1], contacts)
         origin = np.array([side.start for side in window])
         offset = first / np.maximum(pixels, 1)[:, None]
         return cls(

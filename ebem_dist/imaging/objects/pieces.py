@@ -48,7 +48,7 @@ class Pieces:
         places = np.argwhere(chosen)
         places[:, axis] = index
         flat = np.ravel_multi_index(tuple(places.T), self.classes.shape)
-        return self.owners[np.searchsorted(self.starts, flat, "right") - 1]
+        return np.asarray(self.owners[np.searchsorted(self.starts, flat, "right") - 1])
 
     def painted(self, numbers: Array) -> Array:
         """The window with each piece in its entry of `numbers`, and 0 elsewhere."""

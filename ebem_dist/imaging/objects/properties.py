@@ -9,11 +9,14 @@ from ebem_dist.imaging.objects.moments import Moments
 
 
 def properties(
-    moments: Moments, shape: tuple[int, ...], spacing: tuple[float, ...]
+    moments: Moments, shape: tuple[int, ...], spacing: tuple[float, ...], area: Array | None = None
 ) -> dict[str, Array]:
-    """Columns by name. Boxes are in pixels; other places and sizes are in the unit of `spacing`."""
+    """Columns by name. Boxes are in pixels; other places and sizes are in the unit of `spacing`.
+
+    `area` gives each object's, where pixels differ in size.
+    """
     d, pixels, scale = len(shape), moments.pixels, np.array(spacing)
-    area = pixels * scale.prod()
+    area = pixels * scale.prod() if area is None else area
     covariance = moments.scatter * np.outer(scale, scale) / pixels[:, None, None]
     columns = {"label": moments.label.astype(np.int32), "pixels": pixels, "area": area}
     columns |= _numbered("centroid", moments.centroid * scale)

@@ -27,7 +27,8 @@ def split(labels: Array, window: Window, spacing: tuple[float, ...]) -> Array:
         if 6 <= max(side.stop - side.start for side in box) <= LONGEST[labels.ndim]:
             clump = clumps[box] == number + 1
             parts[box][clump] = _parts(clump, sampling)[clump]
-    return labels[window] + (parts[window].astype(np.int64) << 32)
+    classes: Array = labels[window] + (parts[window].astype(np.int64) << 32)
+    return classes
 
 
 def _parts(clump: Array, sampling: Array) -> Array:

@@ -1,0 +1,52 @@
+"""Objects: their cost on a slide, and how well they agree with those of drawn masks."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+from large_images import write_slide
+from measure import ebem, run_parts
+from PIL import Image
+from skimage.measure import label, regionprops_table
+
+from ebem_dist import open_store, segment
+
+SMALL_PRECIPITATES = 3
+
+
+def slide(scratch, _):
+    """The 40,000 × 40,000 slide with --memory 2GB, without and with --objects"""
+    write_slide(scratch / "slide.tif")
+    job = ["segment", scratch / "slide.tif", "--memory", "2GB", "-o"]
+    plain, measured = ebem(*job, scratch / "a.zarr"), ebem(*job, scratch / "b.zarr", "--objects")
+    store = open_store(scratch / "b.zarr")
+    count = sum(store.objects_of("slide.tif").table.index.counts)
+    print(f"plain {plain}; with objects {measured}, {measured.seconds / plain.seconds:.2f}x")
+    print(f"{len(store.legend())} labels, {count:,} objects; {store.runs[-1]['seconds']}")
+
+
+def precipitates(scratch, data):
+    """Small precipitates in the superalloy images, trained on the first and the middle mask"""
+    masks = sorted((data / "domain/superalloy/masks").iterdir())
+    (scratch / "train").mkdir()
+    for mask in (masks[0], masks[len(masks) // 2]):
+        shutil.copy(mask, scratch / "train")
+    images, out = data / "domain/superalloy/images", scratch / "out.zarr"
+    segment(images, out, train_masks=scratch / "train", smooth=True, objects=True)
+    store, size = open_store(out), "equivalent_diameter_area"
+    tested = [mask for mask in masks if mask.name not in store.trained_on]
+    found = store.objects.query("label == @SMALL_PRECIPITATES and name not in @store.trained_on")
+    drawn = pd.concat(
+        pd.DataFrame(
+            regionprops_table(label(np.array(Image.open(mask)) == SMALL_PRECIPITATES), None, [size])
+        ).assign(name=mask.name)
+        for mask in tested
+    )
+    both = pd.concat({"found": found, "masks": drawn}, names=["of"])
+    print(both.groupby(["name", "of"])[size].agg(["count", "median"]).unstack().round(2))
+    totals = both.groupby("of")[size].agg(["count", "median"])
+    print(totals.round(2), (totals.loc["found"] / totals.loc["masks"]).round(3), sep="\n")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, slide, precipitates, data=True)
