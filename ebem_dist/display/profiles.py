@@ -58,6 +58,15 @@ class Profiles:
         deviations = np.sqrt(weights @ (variances + (centres - means[owners]) ** 2))
         return cls(distinct.tolist(), feature_names(fitted), means, deviations)
 
+    def completed(self, other: "Profiles") -> "Profiles":
+        """With the other's figures for the classes that these lack, as the start of a table may."""
+        lacking = [i for i, number in enumerate(other.numbers) if number not in self.numbers]
+        numbers = self.numbers + [other.numbers[i] for i in lacking]
+        means = np.r_[self.means, other.means[lacking]]
+        return Profiles(
+            numbers, self.names, means, np.r_[self.deviations, other.deviations[lacking]]
+        )
+
     @cached_property
     def scales(self) -> Array:
         """Each feature's standard deviation if all classes were of one size."""

@@ -3,14 +3,18 @@
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ebem_dist.analysis.originals import labelled_rows
 from ebem_dist.arrays import Array
 from ebem_dist.display import pictures
 from ebem_dist.display.previews import SIDE, Preview, View
+from ebem_dist.errors import InputError
 from ebem_dist.imaging.features import Features
 from ebem_dist.report import viewer
 from ebem_dist.report.inputs import fits_legend
@@ -22,7 +26,8 @@ _FEWEST_PICTURES, _MOST_PICTURES, _MOST_PIXELS = 24, 200, 400e6
 _FEW = 4
 """This many of the first images get details, or more planes."""
 _DETAILS, _PLANES = 3, 9
-_SAMPLED_INPUTS, _SAMPLED_VALUES, _MOST_ROWS = 100, 1 << 22, 1 << 17
+_MOST_FILES, _MOST_ROWS_OPENED, _BLOCKS = 25, 20e6, 8
+_SAMPLED_VALUES, _SAMPLED_ROWS = 1 << 22, 1 << 17
 _RARE = 50
 """An input gives at least this many rows of each label that has them."""
 
@@ -39,7 +44,7 @@ class Sample:
 
     def add(self, rows: Array, labels: Array, inputs: int, rgb: Array | None = None) -> None:
         """Take one of so many `inputs`' parts at random, but keep enough of its rare labels."""
-        wanted = min(_MOST_ROWS, _SAMPLED_VALUES / rows.shape[1]) / inputs
+        wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES / rows.shape[1]) / inputs
         counts = np.maximum(np.bincount(labels, minlength=1), 1)
         chances = np.maximum(wanted / counts.sum(), min(_RARE, wanted / len(counts)) / counts)
         draws = np.random.default_rng(0).random(len(labels))
@@ -64,7 +69,17 @@ def spaced(items: Sequence[Item], count: int) -> list[Item]:
 
 def sample_points(store: Store, records: Sequence[Record]) -> Sample:
     """From the first blocks of files at even steps: the report must not read all of a large set."""
-    return Sample()
+    sample = Sample()
+    rows = sum(sum(record.counts) for record in records) / max(len(records), 1)
+    count = int(np.clip(_MOST_ROWS_OPENED / max(rows, 1), 1, _MOST_FILES))
+    chosen = spaced(list(filter(fits_legend(store), records)), count)
+    blocks = max(1, _BLOCKS // max(len(chosen), 1))
+    for record in chosen:
+        with suppress(InputError):
+            parts = list(islice(labelled_rows(store, record.name), blocks))
+            for values, labels in parts:
+                sample.add(values, labels, len(chosen) * len(parts))
+    return sample
 
 
 def survey_images(

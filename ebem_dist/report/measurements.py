@@ -1,11 +1,15 @@
 """The report's sections on what was measured: scores, objects, and each run's shares and drift."""
 
+import os
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ebem_dist.analysis.evaluation import evaluate
+from ebem_dist.analysis.objects import size_histograms
 from ebem_dist.display.text import percent
+from ebem_dist.fs import redact
 from ebem_dist.report import charts
 from ebem_dist.result import Store
 
@@ -18,6 +22,39 @@ _SCORES = {
     "f_measure": "F-measure",
     "ari": "ARI",
 }
+
+
+def scores(store: Store, truth: str | os.PathLike[str]) -> dict[str, Any]:
+    found = evaluate(store, truth)
+    confusion = found.confusion.rename_axis("true class").reset_index()
+    shares = found.confusion.div(found.confusion.sum(axis=1), axis=0).to_numpy()
+    return {
+        "truth": redact(os.fspath(truth)),
+        "notes": [*found.notes, *(f"{name}: {why}" for name, why in found.failures.items())][:20],
+        "overall": {_SCORES[name]: _text(value) for name, value in found.overall._asdict().items()},
+        "tables": {
+            "By class": _table(found.classes),
+            "True classes and labels": _table(confusion, np.c_[np.zeros(len(shares)), shares]),
+            "By input, the worst first": _table(found.inputs.sort_values("accuracy")),
+        },
+    }
+
+
+def objects(store: Store) -> dict[str, Any] | None:
+    bins = size_histograms(store)
+    if bins.empty:
+        return None
+    rows = []
+    for (label, name, unit), own in bins.groupby(["label", "class", "unit"]):
+        total = own["objects"].sum()
+        middle = own[own["objects"].cumsum() >= total / 2].iloc[0]
+        rows.append((label, name, total, f"{middle.low:.3g} to {middle.high:.3g} {unit}"))
+    return {
+        "figures": [charts.object_sizes(own, store.legend()) for _, own in bins.groupby("unit")],
+        "table": _table(
+            pd.DataFrame(rows, columns=["label", "name", "objects", "median diameter"])
+        ),
+    }
 
 
 def runs(store: Store) -> dict[str, Any] | None:

@@ -89,7 +89,7 @@ def _labels(store: Store, labels: list[Label], facts: Any, sample: Sample) -> di
             profiles = Profiles.of_rows(feature_names(fitted, channels=True), rows, numbers)
         else:
             rows = fitted.predictor.prepare(rows)
-            profiles = Profiles.of_rows(feature_names(fitted), rows, numbers)
+            profiles = Profiles.of_rows(feature_names(fitted), rows, numbers).completed(profiles)
             for columns in _pairs(profiles.separating(2 * _PAIRS)):
                 names = [profiles.names[column] for column in columns]
                 pairs.append((names, charts.pair(names, rows[:, columns], numbers, labels)))

@@ -57,7 +57,7 @@ def page_html(
     store: Store, table: InputTable, truth: str | os.PathLike[str] | None, served: bool
 ) -> str:
     """A page that is `served` lists every input, and asks its server for the pictures."""
-    facts, scores = describe(store), None
+    facts, scores = describe(store), measurements.scores(store, truth) if truth else None
     fitted = store.fitted() if store.legend() else None
     rows, size = table.packed(math.inf if served else _TABLE_BYTES)
     listed = len(rows["names"])
@@ -100,7 +100,7 @@ def page_html(
         total=sum(store.totals[1:]),
         inputs={"total": len(table.records), "listed": listed, "standing_out": table.standing_out},
         scores=scores,
-        objects=None,
+        objects=measurements.objects(store),
         runs=measurements.runs(store),
         failures=dict(islice(failures.items(), _LISTED)),
         failed=len(failures),

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from report_stores import SCRIPT, enlarged, odd_photos
 
-from ebem_dist import EBEM, fit, label, segment, write_report
+from ebem_dist import EBEM, edit_classes, fit, label, segment, write_report
 from ebem_dist.display.markup import legend_table
 from ebem_dist.display.profiles import Profiles
 from ebem_dist.errors import UsageError
@@ -168,6 +168,19 @@ def test_archived_results_keep_their_legend_and_a_failed_run_shows(photos, out, 
     assert page.says("Unfinished")
 
 
+def test_scores_objects_and_joined_classes(tmp_path, out, client):
+    photos, masks = write_photos(tmp_path / "in", 1), write_photos(tmp_path / "masks", 0)
+    Image.fromarray(picture(0)[1].astype(np.uint8) + 1).save(masks / "0.png")
+    store = segment(photos, out, client=client, objects=True)
+    page = Page(write_report(store, tmp_path / "report.html", masks).read_text())
+    assert page.texts["dd"].count("1.000") == 6
+    assert {str(n) for n in store.objects.groupby("label").size()} <= set(page.texts["td"])
+    edit_classes(out, names={1: "dark"}, joins=[[1, 2]])
+    page = report(out, tmp_path)
+    assert [one["name"] for one in page.data["labels"]] == ["dark", "component 3", "component 4"]
+    assert set(np.unique(labels_in(page.picture_of("0.png")["patches"][0]))) == {1, 3, 4}
+
+
 def test_each_cut_of_the_tree_is_what_group_gives(tmp_path, out, client):
     colours = np.r_[COLOURS[:2], COLOURS[:2] + 40]
     Image.fromarray(picture(0, colours=colours)[0]).save(tmp_path / "a.png")
@@ -187,6 +200,7 @@ def test_reports_of_points(tmp_path, out, client, job, columns):
     pd.DataFrame(rows, columns=names).to_parquet(tmp_path / "a.parquet")
     page = report(job(tmp_path / "a.parquet", out, client=client), tmp_path)
     assert page.sections - {"inputs", "pairs"} == {"labels", "tree", "model", "series", "settings"}
+    assert ("pairs" in page.sections) == (columns == 3)
     assert set(names) <= set(page.texts["th"])
     assert page.tags.count("script") == 2
     shares = [float(text[:-1]) for text in page.texts["td"] if text.endswith("%")]
