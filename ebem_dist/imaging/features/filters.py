@@ -39,7 +39,7 @@ class Filters(Extractor, frozen=True):
         (scales, energies), planes = self._scales(values.ndim - 1), [values]
         if values.shape[-1] > _SEPARATE_CHANNELS:
             planes.append(blur(values, scales[1]))
-            values = _grey(values)
+            values = grey(values)
         for index, sigma in enumerate(scales):
             smooth = blur(values, sigma)
             gradient, laplacian, anisotropy = _invariants(smooth)
@@ -73,9 +73,9 @@ class Texture(Extractor, frozen=True):
         return (6.0, 3.0, 1.5) if ndim == 2 else (2.0, 1.0)
 
     def extract(self, values: Array) -> Array:
-        grey, energies = _grey(values), []
+        mean, energies = grey(values), []
         for sigma in self._scales(values.ndim - 1):
-            energies += [pool(one, self.stride) * sigma for one in _rectified(blur(grey, sigma))]
+            energies += [pool(one, self.stride) * sigma for one in _rectified(blur(mean, sigma))]
         logarithms = np.log(blur(np.concatenate(energies, axis=-1), self.pooling) + self.floor)
         return np.concatenate([blur(pool(values, self.stride), self.pooling), logarithms], axis=-1)
 
@@ -90,7 +90,7 @@ class Texture(Extractor, frozen=True):
         return np.asarray(principal_axes(rows / spread, 8) / spread[:, None])
 
 
-def _grey(values: Array) -> Array:
+def grey(values: Array) -> Array:
     """The mean of the channels that are there."""
     if values.shape[-1] == 1:
         return values

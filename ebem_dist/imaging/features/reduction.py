@@ -11,6 +11,8 @@ from ebem_dist.imaging.grids import group_sums
 _VALUES = 1 << 18
 """Values that are projected at a time, so that their float64 copy stays in the cache."""
 _PAIRS = 1 << 15
+_CLUSTERS = 6
+_CLASS_AXES = 12
 _ABOVE_CHANCE = 1.2
 """An axis holds signal if its variance is this far above what noise alone could give."""
 
@@ -151,6 +153,30 @@ def discriminant_axes(sizes: Array, means: Array, total: Array, shrinkage: float
         np.eye(len(within)) * (shrinkage * np.trace(within) + 1e-9 * np.trace(total)) / len(total)
     )
     return leading_axes(between, within)[1]
+
+
+def class_axes(classes: Sequence[Array], shrinkage: float, seed: int) -> Array:
+    """Axes that tell apart the classes, each given as (n, d) rows, and also clusters within them.
+
+    Two class means span one axis only, though a membrane differs from its surroundings in several.
+    """
+    rows = centred(np.concatenate(classes))[1]
+    spread = np.sqrt(np.mean(rows**2, axis=0))
+    spread[spread == 0] = 1
+    rows /= spread
+    parts = np.split(rows, np.cumsum([len(part) for part in classes])[:-1])
+    clusters = [k_means(part, min(_CLUSTERS, len(part) // 20 + 1), seed) for part in parts]
+    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    total = rows.T @ rows / len(rows)
+    coarse, fine = (
+        discriminant_axes(*group_means(rows, groups), total, shrinkage)[:, : groups.max()]
+        for groups in (owners, compact(owners * _CLUSTERS + np.concatenate(clusters)))
+    )
+    axes = np.hstack([coarse, fine])[:, : min(max(_CLASS_AXES, len(parts) - 1), len(total))]
+    # The two sets overlap, so they are made uncorrelated, and what is left twice is dropped.
+    variances, turn = np.linalg.eigh(axes.T @ total @ axes)
+    kept = variances >= 1e-6 * variances.max()
+    return np.asarray((axes @ turn[:, kept])[:, ::-1] / spread[:, None])
 
 
 def k_means(rows: Array, count: int, seed: int) -> Array:

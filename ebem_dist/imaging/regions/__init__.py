@@ -1,17 +1,21 @@
 """Regions of a photograph: EBEM on colour, texture and position, smoothed, then merged."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.errors import InputError
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.result import FitResult
+from ebem_dist.imaging.features.extractor import Extractor
 from ebem_dist.imaging.regions.descriptors import RESOLUTION, Descriptors
-from ebem_dist.imaging.regions.grids import enlarge
+from ebem_dist.imaging.regions.grids import Enlarger, Part
 from ebem_dist.imaging.regions.merging import Graph, merge
 from ebem_dist.imaging.smoothing import smooth
 from ebem_dist.imaging.smoothing.small_regions import connected, drop_small
+from ebem_dist.windows import whole
 
 DISTINCT = 4.8
 """How distinct two neighbours must be to stay apart, at coarseness 1."""
@@ -19,27 +23,47 @@ _SAMPLE = 2048
 _MOST = np.iinfo(np.uint16).max
 
 
-def regions(
-    rgb: Array, valid: Array | None, coarseness: float = 1.0, seed: int = 0
-) -> tuple[Array, FitResult]:
-    """Region numbers from 1, largest first, for (h, w, 3) sRGB values from 0 to 1, and the fit.
+class Regions(NamedTuple):
+    label: Enlarger
+    """Gives a part of the photograph its region numbers, from 1, largest region first."""
+    total: int
+    result: FitResult
 
-    Pixels that are invalid or not finite get 0. A larger `coarseness` only merges further.
+
+def regions(
+    rgb: Array,
+    valid: Array | None,
+    coarseness: float = 1.0,
+    seed: int = 0,
+    extractor: Extractor | None = None,
+) -> tuple[Array, FitResult]:
+    """The region numbers and the fit of (h, w, 3) sRGB values from 0 to 1 that are all in memory.
+
+    Pixels that are invalid or not finite get 0.
     """
-    rgb = np.ascontiguousarray(rgb, np.float32)
-    valid = np.ones(rgb.shape[:2], bool) if valid is None else np.ascontiguousarray(valid, bool)
-    if not np.isfinite(rgb.sum()):
-        valid = valid & np.isfinite(rgb).all(axis=2)
-    if not valid.any():
-        raise InputError("it has no valid pixel")
-    seen = Descriptors.of(rgb, valid)
+    rgb, shape = np.ascontiguousarray(rgb, np.float32), rgb.shape[:2]
+    usable = np.asarray(np.isfinite(rgb).all(axis=2))
+    part = whole(shape), rgb, usable if valid is None else usable & valid
+    found = find_regions([part], shape, coarseness, seed, extractor)
+    return found.label(*part), found.result
+
+
+def find_regions(
+    photograph: Iterable[Part],
+    shape: tuple[int, ...],
+    coarseness: float,
+    seed: int,
+    extractor: Extractor | None,
+) -> Regions:
+    """From one pass over the parts of a photograph. A larger `coarseness` only merges further."""
+    seen = Descriptors.of(photograph, shape, extractor)
     parts, result = pieces(seen, seed)
     graph = Graph.of(parts, seen)
     leaders = merge(graph, DISTINCT * coarseness)
     areas = np.bincount(leaders, np.bincount(parts.ravel())[1:])
     ranks = np.argsort(np.argsort(-areas, kind="stable")) + 1
     numbers = np.r_[0, np.minimum(ranks[leaders], _MOST)].astype(np.uint16)
-    return enlarge(numbers[parts], seen.rgb, rgb, valid), result
+    return Regions(Enlarger(numbers[parts], seen.rgb, shape), int(numbers.max()), result)
 
 
 def pieces(seen: Descriptors, seed: int) -> tuple[Array, FitResult]:
@@ -51,7 +75,8 @@ def pieces(seen: Descriptors, seed: int) -> tuple[Array, FitResult]:
         threshold=0.05,
         max_components=12,
         covariance_type="full",
-        resolution=RESOLUTION,
+        resolution=RESOLUTION[: seen.features.shape[-1]],
+        grouped=False,
         tol=5e-4,
         seed=seed,
     )

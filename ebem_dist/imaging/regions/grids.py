@@ -1,89 +1,75 @@
 """Between a photograph's pixels and the coarser grid on which its regions are found."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.sparse import csc_array
 
-from ebem_dist.accelerate import inner, kernel
-from ebem_dist.arrays import Array
+from ebem_dist.accelerate import kernel
+from ebem_dist.arrays import Array, Window
+from ebem_dist.imaging.grids import group_sums
 
 _ALIKE = 0.05
 """The difference of colour, with white at 1, at which a cell's vote for a pixel is halved."""
 
-
-def shrink(values: Array, valid: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
-    """The mean of each cell's valid (h, w, c) values, and whether it has any."""
-    rows, columns = (np.arange(n) * m // n for n, m in zip(valid.shape, shape, strict=True))
-    cells = np.where(valid, rows[:, None] * shape[1] + columns, math.prod(shape)).ravel()
-    sums = group_sums(cells, values.reshape(valid.size, -1), math.prod(shape) + 1)[:-1]
-    counts = np.bincount(cells, minlength=len(sums) + 1)[:-1].reshape(*shape, 1)
-    return (sums.reshape(*shape, -1) / np.maximum(counts, 1)).astype("f4"), counts[..., 0] > 0
+Part = tuple[Window, Array, Array]
+"""A window of a photograph, its (h, w, channels) float32 values, and which of them are valid."""
 
 
-def group_sums(groups: Array, rows: Array, count: int) -> Array:
-    """The sum of the (n, d) rows in each of `count` groups."""
-    members = csc_array((np.ones(len(rows)), groups, np.arange(len(rows) + 1)), (count, len(rows)))
-    return np.asarray(members @ rows)
+def shrink(
+    parts: Iterable[Part], shape: Sequence[int], grids: Sequence[tuple[int, int]]
+) -> list[tuple[Array, Array]]:
+    """For each grid, the mean of each cell's valid values and whether it has any."""
+    totals: list[Array | float] = [0.0] * len(grids)
+    for window, values, valid in parts:
+        rows = np.dstack([values, np.ones_like(valid)]).reshape(valid.size, -1)
+        for index, grid in enumerate(grids):
+            y, x = (at * m // n for at, m, n in zip(np.ogrid[window], grid, shape, strict=True))
+            cells = np.where(valid, y * grid[1] + x, math.prod(grid)).ravel()
+            totals[index] += group_sums(cells, rows, math.prod(grid) + 1)[:-1]
+    sums = (np.reshape(total, (*grid, -1)) for total, grid in zip(totals, grids, strict=True))
+    return [((s[..., :-1] / np.maximum(s[..., -1:], 1)).astype("f4"), s[..., -1] > 0) for s in sums]
 
 
-def blur(values: Array, valid: Array, sigma: float) -> Array:
-    """The Gaussian mean of the valid (h, w, c) values around each pixel."""
-    radius = math.ceil(2.5 * sigma)
-    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2).astype(np.float32)
-    weights = valid[..., None].astype(np.float32)
-    result = _convolve(np.ascontiguousarray(values if valid.all() else values * weights), taps)
-    result *= 1 / np.maximum(_convolve(weights, taps), 1e-6)
-    return result
+class Enlarger:
+    """Labels each pixel by a vote of the cells around it, weighed by nearness and likeness."""
 
+    def __init__(self, labels: Array, colours: Array, shape: Sequence[int]) -> None:
+        self._labels, self._shape = np.pad(labels, 1), np.array(shape)
+        self._colours = np.pad(colours, ((1, 1), (1, 1), (0, 0)))
+        around = np.lib.stride_tricks.sliding_window_view(self._labels, (3, 3))
+        self._disputed = ((around != labels[..., None, None]) & (around > 0)).any(axis=(2, 3))
+        self._disputed &= labels.shape != tuple(shape)
 
-@kernel
-def _convolve(values: Array, taps: Array) -> Array:
-    """Along both axes, with zeros beyond the edges. Twice as fast as SciPy on many channels."""
-    h, w, c = values.shape
-    radius, rows = len(taps) // 2, values.reshape(h, w * c)
-    result, line = np.zeros((h, w * c), np.float32), np.zeros((w + 2 * radius) * c, np.float32)
-    for y in range(h):
-        line[:] = 0
-        for other in range(max(y - radius, 0), min(y + radius + 1, h)):
-            _add_scaled(line[radius * c :], rows[other], taps[other - y + radius], w * c)
-        for i in range(len(taps)):
-            _add_scaled(result[y], line[i * c :], taps[i], w * c)
-    return result.reshape(h, w, c)
-
-
-@inner
-def _add_scaled(target: Array, source: Array, factor: float, count: int) -> None:
-    for i in range(count):
-        target[i] += factor * source[i]
-
-
-def enlarge(labels: Array, colours: Array, rgb: Array, valid: Array) -> Array:
-    """Label each pixel by a vote of the cells around it, weighed by nearness and likeness."""
-    if labels.shape == valid.shape:
-        return labels
-    result, framed = np.zeros(valid.shape, np.uint16), np.pad(labels, 1)
-    around = np.lib.stride_tricks.sliding_window_view(framed, (3, 3)).reshape(*labels.shape, 9)
-    disputed = ((around != labels[..., None]) & (around > 0)).any(axis=2)
-    _vote(framed, np.pad(colours, ((1, 1), (1, 1), (0, 0))), disputed, rgb, valid, result)
-    return result
+    def __call__(self, window: Window, rgb: Array, valid: Array) -> Array:
+        result, corner = np.zeros(valid.shape, np.uint16), np.array([side.start for side in window])
+        _vote(self._labels, self._colours, self._disputed, self._shape, corner, rgb, valid, result)
+        return result
 
 
 @kernel
 def _vote(
-    labels: Array, colours: Array, disputed: Array, rgb: Array, valid: Array, result: Array
+    labels: Array,
+    colours: Array,
+    disputed: Array,
+    shape: Array,
+    corner: Array,
+    rgb: Array,
+    valid: Array,
+    result: Array,
 ) -> None:
-    (h, w), (rows, columns) = result.shape, disputed.shape
-    votes, cells = np.zeros(1 << 16), np.arange(w) * columns // w
-    for y in range(h):
-        row = y * rows // h
-        for x in range(w):
+    (h, w), (rows, columns) = shape, disputed.shape
+    votes, (top, left) = np.zeros(1 << 16), corner
+    cells = (left + np.arange(result.shape[1])) * columns // w
+    for y in range(len(result)):
+        row = (top + y) * rows // h
+        for x in range(result.shape[1]):
             if not valid[y, x]:
                 continue
             column = cells[x]
             best = labels[row + 1, column + 1]
             if disputed[row, column]:
-                v, u = (y + 0.5) * rows / h + 0.5, (x + 0.5) * columns / w + 0.5
+                v, u = (top + y + 0.5) * rows / h + 0.5, (left + x + 0.5) * columns / w + 0.5
                 for i in range(row, row + 3):
                     for j in range(column, column + 3):
                         unlike = _ALIKE**2

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ebem_dist.arrays import Array
+from ebem_dist.imaging.grids import group_sums
 from ebem_dist.imaging.regions.descriptors import KINDS, Descriptors
-from ebem_dist.imaging.regions.grids import group_sums
 
 BOUNDARY = np.array([0.15, 0.28, 0.15, 0.45, 0.1, 0.22, 0.6])
 """The weights of `Descriptors.contrasts`."""
