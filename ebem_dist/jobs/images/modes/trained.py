@@ -1,35 +1,30 @@
 """--train-masks: one model for all images, with classes learnt from a few masks or scribbles."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ebem_dist.arrays import Array
-from ebem_dist.engine.tasks import Engine, task
+from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError, UsageError
 from ebem_dist.growth.fitting import Rows
 from ebem_dist.growth.options import FitOptions
-from ebem_dist.growth.supervised import fit_classes
 from ebem_dist.imaging.features import Features
+from ebem_dist.imaging.features.filters import Filters, Texture
+from ebem_dist.imaging.normalisation import Levels
 from ebem_dist.jobs.fitting import Checkpoint, fit_options
+from ebem_dist.jobs.images.extraction import asked_features, survey_levels
 from ebem_dist.jobs.images.inputs import OpenedImage
-from ebem_dist.jobs.images.masks import Masks
+from ebem_dist.jobs.images.masks import Masks, code_text, parse_code
 from ebem_dist.jobs.images.modes.shared import SharedModel
-from ebem_dist.jobs.images.patches import Patch, patches
-from ebem_dist.mixture.summary import thin
+from ebem_dist.jobs.images.training import Classifier, Marks, Sample, Samples, validation_score
 from ebem_dist.model.record import FittedModel, TrainedClasses
-from ebem_dist.settings import Settings
-from ebem_dist.sources.images.header import Pixels
 
-MOST_CLASSES = 64
-_SAMPLE = 1 << 18
-"""Pixels that stand for one class."""
-_COLOURED = 1 << 24
-"""Added to a colour's code, to tell it from an index."""
-
-Samples = dict[int, tuple[Array, Array]]
+_WORTH_IT = 0.02
+"""The gain in mean IoU for which slower features are chosen."""
+_OTHER_EXPOSURE = 0.15
+"""The share of the contrast by which both ends of an image's values move under another exposure."""
 
 
 class Trained(SharedModel):
@@ -41,131 +36,147 @@ class Trained(SharedModel):
         memo: Checkpoint,
         notes: list[str],
     ) -> FittedModel:
+        masks = Masks.find(str(self.settings.segmenting.train_masks), self.settings.images.stack)
         with engine.progress.stage("Learning classes"):
-            return _train(engine, self._pairs(images), features, self.settings, notes)
+            marks = Marks.of(engine, masks.pair(images))
+            features = asked_features(engine, images, features, self.settings)
+            options, names = fit_options(self.settings, features), self._names(marks)
+            samples = self._classes(marks, features, names, options, notes)
+            score, features, samples = self._choose(marks, images, features, samples, options)
+            classifier = Classifier.of(list(samples.values()), features, options, engine.threads)
+        notes.append(
+            f"Trained on {_in_words(features)}: mean IoU {score:.2f} on held-out marks, "
+            "before smoothing."
+        )
+        own_numbers = all(0 < code < 255 for code in samples)
+        classes = TrainedClasses(
+            [names.get(code, code_text(code)) for code in samples],
+            list(samples if own_numbers else range(1, len(samples) + 1)),
+            classifier.owners.tolist(),
+            tuple(image.entry.name for image, _ in marks.pairs),
+            score,
+        )
+        everything, features = _joined(list(samples.values())), classifier.features
+        summary = Rows(classifier.reduced(everything.rows), everything.weights).summary(
+            options.seed
+        )
+        model = FittedModel.of(classifier.result, features.names, features, summary)
+        return replace(model, classes=classes)
 
-    def _pairs(self, images: list[OpenedImage]) -> list[tuple[OpenedImage, OpenedImage]]:
-        masks = Masks(str(self.settings.segmenting.train_masks), self.settings.images.stack)
-        pairs = []
-        for image in (one for one in images if masks.matching(one.entry)):
-            try:
-                pairs.append((image, masks.open_for(image)))
-            except InputError as error:
-                raise InputError(f"Cannot train on {image.entry.name}: {error}") from None
-        used = {mask.entry.name for _, mask in pairs}
-        if spare := [mask.name for mask in masks.entries if mask.name not in used]:
+    def _names(self, marks: Marks) -> dict[int, str]:
+        """Class names by mask value: those in the masks, then those that the user gave."""
+        names = {code: name for _, mask in marks.pairs for code, name in mask.class_names.items()}
+        for text in self.settings.segmenting.class_names:
+            # A comma ends a name only after a value, so that "clay, wet=2" stays whole.
+            for one in re.findall(r"\s*([^=]*=[^,]*|[^=]+$),?", text):
+                name, _, value = one.rpartition("=")
+                if (code := parse_code(value.strip())) not in marks.totals:
+                    raise UsageError(
+                        f"--class-names gives {name or value!r} a value that no mask has. "
+                        f"They have {', '.join(map(code_text, marks.totals))}."
+                    )
+                names[code] = name.strip() or value
+        return names
+
+    def _classes(
+        self,
+        marks: Marks,
+        features: Features,
+        names: dict[int, str],
+        options: FitOptions,
+        notes: list[str],
+    ) -> Samples:
+        """A sample of each mask value that is a class."""
+        totals, unlabelled = marks.totals, self.settings.segmenting.unlabelled
+        if unlabelled not in (None, "none"):
+            totals.pop(parse_code(str(unlabelled)), None)
+        if totals.get(0) == 0 and 0 not in names:
+            del totals[0]  # The background of the mask, which is no data in the image too.
+        if lost := [code for code, count in totals.items() if not count]:
             raise InputError(
-                f"The mask {spare[0]} matches no readable image. Give a mask its image's name, "
-                "as in a/07.png or a/07_mask.png for a/07.jpg."
+                f"The class {names.get(lost[0], code_text(lost[0]))} is marked only on pixels that "
+                "have no data. Mark it elsewhere, check --nodata and --masks, or set it aside "
+                "with --unlabelled."
             )
-        return pairs
+        samples = marks.samples(features, list(totals))
+        if unlabelled is None and 0 not in names and _is_blank(samples, features, options):
+            del samples[0]
+            notes.append(
+                "Mask value 0 was taken as unlabelled; --unlabelled none makes it a class."
+            )
+        if len(samples) < 2:
+            folder = self.settings.segmenting.train_masks
+            raise InputError(f"The masks in {folder} mark fewer than two classes. Add one.")
+        return samples
+
+    def _choose(
+        self,
+        marks: Marks,
+        images: Sequence[OpenedImage],
+        asked: Features,
+        samples: Samples,
+        options: FitOptions,
+    ) -> tuple[float, Features, Samples]:
+        """The fastest features that validate about as well as any, of those that are left open."""
+        engine, own = marks.engine, self.settings.segmenting
+
+        def tried(features: Features) -> tuple[float, Features, Samples]:
+            drawn = samples if features is asked else marks.samples(features, list(samples))
+            return validation_score(engine, drawn, features, options), features, drawn
+
+        best = tried(asked)
+        if own.feature_name != "auto" and own.normalise is not None:
+            return best
+        taught = survey_levels(engine, [image for image, _ in marks.pairs], asked)
+        levels = asked.levels or Levels.typical(taught)
+
+        def extractors(normalised: bool) -> Iterator[Features]:
+            for extractor in (Filters(), Texture()) if own.feature_name == "auto" else ():
+                yield replace(asked, extractor=extractor, normalised=normalised, levels=levels)
+
+        if own.normalise is None:
+            # Validation sees only the masked images, which may all be exposed alike.
+            varied = _exposures_differ(survey_levels(engine, images, asked), levels)
+            if varied or best[0] < 1 - _WORTH_IT:
+                other = tried(replace(asked, normalised=True, levels=levels))
+                if other[0] > best[0] + (-_WORTH_IT if varied else _WORTH_IT):
+                    best = other
+        for features in extractors(best[1].normalised):
+            if best[0] < 1 - _WORTH_IT and (other := tried(features))[0] > best[0] + _WORTH_IT:
+                best = other
+        return best
 
 
-def _train(
-    engine: Engine,
-    pairs: Sequence[tuple[OpenedImage, OpenedImage]],
-    features: Features,
-    settings: Settings,
-    notes: list[str],
-) -> FittedModel:
-    """Fit each class of the (image, mask) pairs."""
-    jobs = [(patch, mask) for image, mask in pairs for patch in patches(image, features)]
-    quota = max(_SAMPLE // len(jobs), 1024)
-    found = defaultdict(list)
-    for part in engine.gather([task("sample-classes", _sample, *job, quota) for job in jobs]):
-        for code, sample in part.items():
-            found[code].append(sample)
-    samples = {code: _joined(found[code]) for code in sorted(found)}
-    names = {_code(value): name for name, value in map(_naming, settings.segmenting.class_names)}
-    if absent := [name for code, name in names.items() if code not in samples]:
-        raise UsageError(
-            f"--class-names gives {absent[0]!r} a value that no mask has. "
-            f"They have {', '.join(map(_text, samples))}."
-        )
-    plan, unlabelled = fit_options(settings, features), settings.segmenting.unlabelled
-    if unlabelled not in (None, "none"):
-        samples.pop(_code(str(unlabelled)), None)
-    elif unlabelled is None and 0 not in names and _is_blank(samples, plan):
-        del samples[0]
-        notes.append("Mask value 0 was taken as unlabelled; --unlabelled none makes it a class.")
-    if len(samples) < 2:
-        raise InputError(
-            f"The masks in {settings.segmenting.train_masks} mark fewer than two classes. Add one."
-        )
-    outcome, owners = fit_classes(list(samples.values()), plan, engine.threads)
-    own_numbers = all(0 < code < 255 for code in samples)
-    numbers = list(samples if own_numbers else range(1, len(samples) + 1))
-    classes = TrainedClasses([names.get(c, _text(c)) for c in samples], numbers, owners.tolist())
-    summary = Rows(*_joined(list(samples.values()))).summary(plan.seed)
-    return replace(FittedModel.of(outcome, features.names, features, summary), classes=classes)
+def _exposures_differ(levels: Sequence[Levels], usual: Levels) -> bool:
+    """Whether both ends move together in some image. Other contents would move only one."""
+    shifts = np.array([(one.low - usual.low, one.high - usual.high) for one in levels])
+    shifts = (shifts / usual.contrast).mean(axis=2)
+    return bool(
+        ((shifts > _OTHER_EXPOSURE).all(axis=1) | (shifts < -_OTHER_EXPOSURE).all(axis=1)).any()
+    )
 
 
-def _sample(patch: Patch, mask: OpenedImage, quota: int) -> Samples:
-    """Up to `quota` weighted pixels of each mask value in each window."""
-    assert patch.features is not None
-    found, rng = defaultdict(list), np.random.default_rng(0)
-    marks = mask.read([window[-len(mask.header.shape) :] for window in patch.windows])
-    try:
-        for pixels, marked in zip(patch.source.read(patch.windows), marks, strict=True):
-            selected = patch.selected(pixels)
-            codes = np.broadcast_to(_codes(marked), selected.shape[:-1])
-            codes = codes if pixels.valid is None else np.where(pixels.valid, codes, -1)
-            if len(present := np.unique(codes[codes >= 0])) > MOST_CLASSES:
-                raise InputError(
-                    f"the mask has {len(present)} values, and the limit is {MOST_CLASSES} classes; "
-                    "paint it without anti-aliasing, and save it as PNG or TIFF"
-                )
-            for code in present.tolist():
-                rows, weights = thin(selected[codes == code], None, quota, rng)
-                found[code].append((patch.features.convert(rows), weights))
-    except InputError as error:
-        raise InputError(f"Cannot train on {patch.name} with {mask.entry.name}: {error}") from None
-    return {code: _joined(parts) for code, parts in found.items()}
+def _in_words(features: Features) -> str:
+    name = type(features.extractor).__name__.lower() if features.extractor else features.space
+    return f"--features {name}" + (" --normalise" if features.normalised else "")
 
 
-def _joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
-    return np.concatenate([rows for rows, _ in parts]), np.concatenate([w for _, w in parts])
+def _joined(samples: Sequence[Sample]) -> Sample:
+    return Sample(*map(np.concatenate, zip(*samples, strict=True)))
 
 
-def _codes(mask: Pixels) -> Array:
-    """One number for each pixel, or -1 where it is transparent. Greys count as indices."""
-    values = mask.values.astype(np.int64)
-    codes = values[..., 0]
-    if values.shape[-1] == 3:
-        values >>= 8 * (mask.values.dtype == np.uint16)
-        grey = (values == values[..., :1]).all(axis=-1)
-        codes = np.where(grey, values[..., 0], values @ (1 << 16, 1 << 8, 1) + _COLOURED)
-    return codes if mask.valid is None else np.where(mask.valid, codes, -1)
-
-
-def _text(code: int) -> str:
-    return f"#{code - _COLOURED:06x}" if code >= _COLOURED else f"value {code}"
-
-
-def _naming(text: str) -> tuple[str, str]:
-    name, _, value = text.rpartition("=")
-    return name or value, value
-
-
-def _code(text: str) -> int:
-    try:
-        if not text.startswith("#"):
-            return int(text)
-        return int(
-            _codes(Pixels(np.frombuffer(bytes.fromhex(text[1:]), np.uint8).reshape(1, 3)))[0]
-        )
-    except ValueError:
-        raise UsageError(
-            f"{text!r} is no mask value. Give a number, or a colour as #rrggbb."
-        ) from None
-
-
-def _is_blank(samples: Samples, plan: FitOptions) -> bool:
+def _is_blank(samples: Samples, features: Features, options: FitOptions) -> bool:
     """Whether 0 is the paper around scribbles: most of the mask, and like the marked classes."""
-    marked = [sample for code, sample in samples.items() if code]
-    if 0 not in samples or len(marked) < 2 or samples[0][1].sum() < sum(w.sum() for _, w in marked):
+    marked = [sample.thinned(1 << 13) for code, sample in samples.items() if code]
+    if (
+        0 not in samples
+        or len(marked) < 2
+        or samples[0].weights.sum() < _joined(marked).weights.sum()
+    ):
         return False
-    outcome = fit_classes(marked, plan)[0]
-    least = np.quantile(outcome.predictor.log_densities(_joined(marked)[0]), 0.01)
-    rows, weights = samples[0]
-    return bool(np.average(outcome.predictor.log_densities(rows) > least, weights=weights) > 0.5)
+    classifier = Classifier.of(marked, features, options)
+    known, blank = (
+        classifier.result.predictor.log_densities(classifier.reduced(sample.rows))
+        for sample in (_joined(marked), samples[0])
+    )
+    return bool(np.mean(blank > np.quantile(known, 0.01)) > 0.5)
