@@ -79,7 +79,7 @@ class Bench:
 
     def run(self, images: list[Path], **settings: Any) -> tuple[list[Array], Any]:
         output = tempfile.mkdtemp(dir=self.scratch) + "/out.zarr"
-        store = segment(images, output, smooth=True, **settings)
+        store = segment(images, output, smooth=True, processes=False, **settings)
         maps = [store.labels(path.name)[:] for path in images]
         if self.pictures:
             self.pictures.mkdir(exist_ok=True)

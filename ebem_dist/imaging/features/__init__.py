@@ -59,9 +59,9 @@ class Features(Channels):
     @property
     def key_bits(self) -> int | None:
         """The bits in a pixel's chosen values, if there are few enough for a table of them."""
-        bits = 8 * np.dtype(self.dtype).itemsize * len(self.chosen)
-        as_stored = not (self.normalised or self.extractor)
-        return bits if as_stored and self.dtype in ("uint8", "uint16") and bits <= 24 else None
+        if self.normalised or self.extractor or not self.needs_integers:
+            return None
+        return 8 * np.dtype(self.dtype).itemsize * len(self.chosen)
 
     @property
     def has_full_scale(self) -> bool:

@@ -36,6 +36,7 @@ class Learned(Extractor, frozen=True):
     overlap: int = 128
     """Pixels over which one tile's embeddings fade into the next one's."""
 
+    MEMORY: ClassVar[tuple[float, float]] = (1500e6, 2500e6)
     SAMPLE: ClassVar[int] = 1 << 16
     SHRINKAGE: ClassVar[float] = 1.0
     DISTINCT: ClassVar[float] = 33.0

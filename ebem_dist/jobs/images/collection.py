@@ -1,15 +1,19 @@
 """An image collection, as the runner sees it."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+
+import numpy as np
 
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
-from ebem_dist.imaging.features import Features
+from ebem_dist.imaging.features import EXTRACTORS, Features
+from ebem_dist.imaging.features.filters import Filters
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.images.format import common_features
-from ebem_dist.jobs.images.inputs import OpenedImage, list_images, open_input
+from ebem_dist.jobs.images.inputs import OpenedImage, list_images, open_input, read_options, remarks
 from ebem_dist.jobs.images.masks import Masks
 from ebem_dist.jobs.images.modes import mode_for
 from ebem_dist.jobs.images.modes.base import Mode
@@ -18,14 +22,21 @@ from ebem_dist.jobs.images.patches import Patch, patches
 from ebem_dist.jobs.images.writer import ImageWriter
 from ebem_dist.jobs.kind import InputKind
 from ebem_dist.model.record import FittedModel
-from ebem_dist.settings.images import ImageReading
+from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.folder import Folder
+
+_WINDOW_BYTES = 150e6
+"""What labelling and writing one window takes."""
+_DECODER_COPIES = 3
+"""An untiled image is decoded whole, and passes through the decoder's buffer and a conversion."""
 
 
 @dataclass
 class Images(InputKind[OpenedImage]):
     _features: Features | None = field(default=None, init=False)
+    _masks: Masks | None = field(default=None, init=False)
+    _listed: list[str] = field(default_factory=list, init=False)
 
     @cached_property
     def mode(self) -> Mode:
@@ -36,19 +47,33 @@ class Images(InputKind[OpenedImage]):
         return isinstance(self.mode, SharedModel)
 
     def entries(self, inputs: Sequence[str]) -> list[Entry]:
-        return list_images(inputs, self.settings, self.output.url)
+        found = list_images(inputs, self.settings, self.output.url, self.notes)
+        if masks := self.settings.images.masks:  # A relabelling lists the stored inputs as well.
+            self._listed += [entry.name for entry in found]
+            self._masks = Masks.find(masks, self.settings.images.stack).among(
+                self._listed, shared=True
+            )
+        return found
 
     def fingerprint(self, entry: Entry) -> str:
-        masks = self._masks.matching(entry) if self._masks else []
+        masks = self._masks.matching(entry.name) if self._masks else []
         return "+".join(one.fingerprint for one in (entry, *masks))
 
     def opener(self) -> Callable[[Entry], OpenedImage]:
-        return partial(_open, reading=self.settings.images, masks=self._masks)
+        return partial(_open, options=read_options(self.settings), masks=self._masks)
+
+    def task_memory(self, one: OpenedImage) -> float:
+        header, own = one.header, self.settings.segmenting
+        tile = math.prod(map(min, header.tile, header.shape)) * header.channels
+        extractor = EXTRACTORS.get(own.feature_name, Filters if own.train_masks else None)
+        working = extractor.MEMORY[len(header.axes.replace("t", "")) - 2] if extractor else 0
+        return _WINDOW_BYTES + _DECODER_COPIES * tile * np.dtype(header.dtype).itemsize + working
 
     def admit(
         self, engine: Engine, inputs: dict[str, OpenedImage], model: FittedModel | None
     ) -> dict[str, InputError]:
         """Images that cannot take the common format fail when they are read."""
+        self.notes += remarks(inputs.values())
         if model is not None:
             self._features = model.features
         elif self.shares_model:
@@ -81,12 +106,7 @@ class Images(InputKind[OpenedImage]):
             return 1 << 24, 512
         return (1 << 23, 256) if self.shares_model else (1 << 21, 32)
 
-    @cached_property
-    def _masks(self) -> Masks | None:
-        reading = self.settings.images
-        return Masks(reading.masks, reading.stack) if reading.masks else None
 
-
-def _open(entry: Entry, reading: ImageReading, masks: Masks | None) -> OpenedImage:
-    image = open_input(entry, reading)
-    return image if masks is None else replace(image, mask=masks.open_for(image))
+def _open(entry: Entry, options: ReadOptions, masks: Masks | None) -> OpenedImage:
+    image = open_input(entry, options)
+    return image if masks is None else masks.restrict(image)

@@ -1,14 +1,17 @@
 """Patches: the windows of one image that one task reads."""
 
+import hashlib
 import math
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from ebem_dist.arrays import Array, Window
 from ebem_dist.engine.shards import Weighted
 from ebem_dist.errors import InputEmpty
+from ebem_dist.imaging.channels import Channels
 from ebem_dist.imaging.features import Features
 from ebem_dist.imaging.features.reduction import valid_cells
 from ebem_dist.imaging.normalisation import Exposure
@@ -35,6 +38,9 @@ class Patch:
     windows: Sequence[Window]
     features: Features | None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", self.source.using(self.features))
+
     @property
     def name(self) -> str:
         return self.source.entry.name
@@ -50,8 +56,7 @@ class Patch:
     def selected(self, pixels: Pixels) -> Array:
         """The chosen channels, on the model's scale."""
         assert self.features is not None
-        header = self.source.header
-        return self.features.select(pixels.values, header.photometric, header.white)
+        return self.source.selected(pixels, self.features)
 
     def prepared(self, pixels: Pixels, window: Window) -> Array:
         """The chosen channels of a window's pixels, normalised if the model asks for that."""
@@ -68,7 +73,8 @@ class Patch:
         assert features is not None
         if everything is not None:
             return replace(self, windows=[whole(header.shape)])._measured([everything])
-        key = repr((self.source, features.chosen, features.channel_names, features.white))
+        channels = [getattr(features, field.name) for field in fields(Channels)]
+        key = hashlib.sha256(pickle.dumps((self.source.using(None), channels))).hexdigest()
         if (found := _EXPOSURES.get(key)) is None:
             surveyed = replace(self, windows=_survey_windows(self.source))
             found = surveyed._measured(self.source.read(surveyed.windows))

@@ -67,11 +67,13 @@ class Marks:
     blocks: list[_Block]
 
     @classmethod
-    def of(cls, engine: Engine, pairs: Sequence[tuple[OpenedImage, Mask]]) -> "Marks":
+    def of(
+        cls, engine: Engine, pairs: Sequence[tuple[OpenedImage, Mask]], features: Features
+    ) -> "Marks":
         counting = [
             task("count-marks", _count, index, patch, mask)
             for index, (image, mask) in enumerate(pairs)
-            for patch in patches(image, None)
+            for patch in patches(image, features)
         ]
         return cls(engine, pairs, [block for part in engine.gather(counting) for block in part])
 
@@ -149,7 +151,7 @@ def _draw(patch: Patch, mask: Mask, shares: list[dict[int, float]]) -> dict[int,
     try:
         for (index, grid), codes in zip(patch.grids(), _marks(patch, mask), strict=True):
             codes, window = codes[0] if patch.timed else codes, patch.windows[index][patch.timed :]
-            usable = np.isfinite(grid).any(axis=-1)
+            usable = np.asarray(np.isfinite(grid).any(axis=-1))
             size = np.clip((1 << 20) // grid.shape[-1], 2 * _VALIDATED, 1 << 16)
             for code, share in shares[index].items():
                 places = np.argwhere(codes == code) + [side.start % stride for side in window]
@@ -202,7 +204,7 @@ def validation_score(
     folds = [
         task("validate", _confusion, a, b, features, options) for a, b in (halves, halves[::-1])
     ]
-    counts = sum(engine.gather(folds))
+    counts = np.sum(engine.gather(folds), axis=0)
     hits = counts.diagonal()
     return float(np.mean(hits / (counts.sum(axis=0) + counts.sum(axis=1) - hits)))
 

@@ -60,7 +60,10 @@ class ImageWriter:
                     self.generation, patch.name, grid, window, layers, labels, notes
                 )
             counts, unexplained = tally(layers["labels"]), int(np.count_nonzero(flags))
-            parts.append(Record(patch.name, "", "done", counts=counts, unexplained=unexplained))
+            areas = patch.source.label_areas(layers["labels"], window)
+            parts.append(
+                Record(patch.name, "", "done", counts=counts, unexplained=unexplained, areas=areas)
+            )
         record = replace(
             add_up(parts),
             location=location,

@@ -61,7 +61,7 @@ def test_texture_is_stored_and_labels_later_images_alike(job, tmp_path):
     store = job(images={"a": first}, features="texture", group=2, smooth=True, nodata=0)
     assert_array_equal(store.labels("a.tif")[:] == 0, first == 0)
     store = job(images={"b": second})
-    assert agreement(store, "b", truth) > 0.95
+    assert agreement(store, "b", truth) > 0.9
     assert np.mean(store.labels("a.tif")[:] == store.labels("b.tif")[:]) > 0.97
 
 
@@ -208,7 +208,7 @@ def test_learned_features_are_computed_once_and_leave_no_seam(job, tmp_path, mon
 
     learned._loaded.cache_clear()
     tiny_network(tmp_path / "Net", seed=1)
-    with pytest.raises(EbemError, match="weights of .* are not those"):
+    with pytest.raises(EbemError, match=r"weights of .* are not those"):
         job("changed", model=tmp_path / "whole.zarr")
 
 

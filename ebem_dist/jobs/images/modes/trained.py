@@ -38,7 +38,7 @@ class Trained(SharedModel):
     ) -> FittedModel:
         masks = Masks.find(str(self.settings.segmenting.train_masks), self.settings.images.stack)
         with engine.progress.stage("Learning classes"):
-            marks = Marks.of(engine, masks.pair(images))
+            marks = Marks.of(engine, masks.pair(images), features)
             features = asked_features(engine, images, features, self.settings)
             options, names = fit_options(self.settings, features), self._names(marks)
             samples = self._classes(marks, features, names, options, notes)
