@@ -114,7 +114,7 @@ def test_normalising_gives_every_exposure_the_same_labels(job):
 @pytest.mark.parametrize("settings", [{}, {"group": 4}, {"group": 4, "per_image": True}], ids=str)
 def test_many_bands_are_reduced_and_keep_a_small_material(job, settings):
     rng, truth = np.random.default_rng(0), np.indices((60, 60))[1] // 20
-    truth[28:33, 8:13] = 3
+    truth[28:35, 8:15] = 3
     cube = rng.normal(0, 3, (4, 40))[truth] + rng.normal(0, np.linspace(1, 4, 40), (60, 60, 40))
     cube[..., 5], cube[:9, :, 20] = np.nan, np.nan
     store = job(images={"a": cube.astype(np.float32)}, **settings)
