@@ -168,3 +168,23 @@ def test_what_cannot_be_exported_is_refused(store, photos, out, tmp_path, client
         export(store, f"{store.root.folder}/masks")
     with pytest.raises(UsageError, match="holds no labels"):
         export(fit(photos, out, client=client), tmp_path / "masks")
+
+
+@pytest.mark.parametrize("where", ["labels", "."])
+def test_exports_do_not_become_inputs(tmp_path, out, client, where):
+    photos = write_photos(tmp_path / "photos", 2)
+    store = segment(photos, out, client=client, k=2)
+    for format in ("png", "tiff", "overlay"):
+        export(store, photos / where, format)
+    assert segment(photos, out, client=client).names == ["0.png", "1.png"]
+
+
+def test_exports_of_pruned_inputs_go_unless_they_were_changed(store, tmp_path, out, client):
+    photos, folder = write_photos(tmp_path / "photos", 3, first=5), tmp_path / "labels"
+    others = export(store, folder)
+    kept, changed, _ = export(segment(photos, out, client=client, k=2), folder)
+    changed.write_bytes(b"retouched")
+    for name in ("6.png", "7.png"):
+        (photos / name).unlink()
+    export(segment(photos, out, client=client, prune=True), folder)
+    assert sorted(folder.glob("*.png")) == [*others, kept, changed]

@@ -67,7 +67,7 @@ def _open_groups(file: InputFile, source: Any, **engine: Any) -> Reader:
     for path, dataset in groups.items():
         file.resources.callback(dataset.close)
         bounds = {one.attrs.get("bounds") for one in dataset.variables.values()}
-        for name, array in dataset.data_vars.items():
+        for name, array in sorted(dataset.data_vars.items()):  # Zarr lists them in any order.
             if array.ndim > 1 and array.dtype.kind in "buif" and name not in bounds:
                 found[f"{path}/{name}".lstrip("/")] = (array, dataset)
     names = _choose({name: array for name, (array, _) in found.items()}, file.options.variable)

@@ -9,7 +9,7 @@ from zarr.errors import BaseZarrError
 
 from ebem_dist.errors import InputError
 from ebem_dist.extras import require
-from ebem_dist.sources.images.arrays import array_reader, axis_of, unnamed_reader
+from ebem_dist.sources.images.arrays import array_reader, axis_of, guess_axes, unnamed_reader
 from ebem_dist.sources.images.header import RGB_NAMES, InputFile, Reader, with_spacing
 from ebem_dist.sources.images.samples import View, rescaled, with_nodata
 
@@ -61,7 +61,9 @@ def _dimension_names(array: Any) -> list[str]:
 def _open_array(array: Any, file: InputFile) -> Reader:
     axes = "".join(map(axis_of, _dimension_names(array)))
     if not axes or ("?" in axes and file.options.axes):
-        return unnamed_reader(array, file.options, _guess_axes(array.shape), array.chunks)
+        # An array that was handed over in Python is ordered as NumPy's users order it.
+        guess = guess_axes if "staged" in array.attrs else _guess_axes
+        return unnamed_reader(array, file.options, guess(array.shape), array.chunks)
     is_colour = array.dtype == np.uint8 or axes.endswith("c")
     return array_reader(array, axes, file.options, chunks=array.chunks, rgb=is_colour)
 

@@ -156,6 +156,8 @@ def test_a_thumbnail_does_not_hide_a_cut(tmp_path):
         (b"", "empty"),
         (b"<!DOCTYPE html>", "web page"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        (b"NRRD0004", "NRRD .* save it as NIfTI"),
+        (b"FCS3.1", "use ebem label"),
         (b"some notes", "not JPEG, PNG"),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from image_files import load, load_entry, noise
+from image_files import entry_for, load, load_entry, noise
 from numpy.testing import assert_array_equal
 
 from ebem_dist.errors import InputError
@@ -94,3 +94,76 @@ def test_an_odd_member_is_named(tmp_path, how):
     entry = write_parts(tmp_path, [noise(9, 11), noise(18, 22)], how)
     with pytest.raises(InputError, match=r"s_B10\.tif has 18 × 22"):
         probe(entry, ReadOptions(how))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "scenes"),
+    [
+        (
+            "r02c03f01p01-ch{c}sk{t}fk1fl1.tiff",
+            ["r02c03f01p01-sk1fk1fl1", "r02c03f01p01-sk2fk1fl1"],
+        ),
+        ("plate_B02_t{t}c{c}.tif", ["plate_B02_t1", "plate_B02_t2"]),
+        ("cells_w{c}Dye{c}_t{t}.tif", ["cells_t1", "cells_t2"]),
+    ],
+)
+def test_time_points_are_not_bands(tmp_path, pattern, scenes):
+    for time, channel in np.ndindex(2, 2):
+        tifffile.imwrite(tmp_path / pattern.format(t=time + 1, c=channel + 1), noise(9, 11))
+    entries = find_images([str(tmp_path)], ReadOptions("bands"))
+    assert [(entry.name, len(entry.paths)) for entry in entries] == [(name, 2) for name in scenes]
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ("1 2 3 6 7 8", r"missing between s_3\.tif and s_6\.tif"),
+        ("z1c1 z1c2 z2c1 z2c2", "more than one axis"),
+        ("0 200 400", None),
+        ("0 33 67 100", None),
+    ],
+)
+def test_slices_must_count_evenly_along_one_axis(tmp_path, names, cause):
+    for name in names.split():
+        tifffile.imwrite(tmp_path / f"s_{name}.tif", noise(9, 11))
+    [entry] = find_images([str(tmp_path)], options := ReadOptions("slices"))
+    if cause is None:
+        assert probe(entry, options).shape == (len(names.split()), 9, 11)
+    else:
+        with pytest.raises(InputError, match=cause):
+            probe(entry, options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "cause"),
+    [
+        ((10**8, 10**8), (256, 256), "pixels, and the limit is 1,000,000,000,000"),
+        ((10**9, 8, 8), (1, 8, 8), "planes"),
+        ((400_000, 400_000), (256, 256), "pixels for each byte"),
+        ((30_000, 30_000), (30_000, 30_000), "in one piece"),
+    ],
+)
+def test_an_enormous_declared_size_is_refused(tmp_path, shape, chunks, cause):
+    zarr.create_array(tmp_path / "a.zarr", shape=shape, chunks=chunks, dtype="u1")
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        None,
+        '{"shape": [4000000000, 9, 11]}',
+        "ImageJ=1.5\nimages=4000000000\nslices=4000000000\n",
+        '<?xml version="1.0"?><OME><Image><Pixels Type="uint8" DimensionOrder="XYCZT" SizeX="11" '
+        'SizeY="9" SizeC="1" SizeZ="2000000" SizeT="2000"><TiffData/></Pixels></Image></OME>',
+    ],
+)
+def test_a_small_tiff_cannot_claim_to_be_enormous(tmp_path, description):
+    tifffile.imwrite(tmp_path / "a.tif", noise(9, 11), description=description, metadata=None)
+    if description is None:
+        with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
+            for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+                tiff.pages.first.tags[tag].overwrite(900_000, dtype="I")
+    with pytest.raises(InputError, match=r"limit|cut off"):
+        probe(entry_for(tmp_path))

@@ -1,10 +1,11 @@
 """TIFF layouts, colour spaces and dialects."""
 
+import imagecodecs
 import numpy as np
 import pytest
 import rasterio
 import tifffile
-from image_files import entry_for, load, load_entry, noise, validity
+from image_files import entry_for, load, load_entry, noise, validity, write_raster
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
@@ -13,25 +14,12 @@ from ebem_dist.sources.images.finding import find_images
 from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.images.opening import open_image
 
-UTM = rasterio.Affine(30, 0, 500_000, 0, -20, 4_000_000)
 LONG_ISLAND = rasterio.Affine(30, 0, 1_000_000, 0, -20, 200_000)
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a.tif"
-
-
-def write_geotiff(path, bands, mask=None, tags=None, crs="EPSG:32618", transform=UTM, **options):
-    count, height, width = bands.shape
-    with rasterio.open(
-        path, "w", "GTiff", width, height, count, crs, transform, bands.dtype, **options
-    ) as file:
-        file.write(bands)
-        file.update_tags(**tags or {})
-        if mask is not None:
-            file.write_mask(mask)
-        file.build_overviews([2])
 
 
 @pytest.mark.parametrize("planar", [False, True])
@@ -70,7 +58,7 @@ def test_a_window_needs_only_its_own_bytes(path, options):
 @pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
 def test_packed_samples(path, photometric, bits, white, gain):
     stored = noise(1, 9, 11, dtype="uint16" if bits > 8 else "uint8", top=2**bits - 1)
-    write_geotiff(path, stored, nbits=bits, photometric=photometric)
+    write_raster(path, stored, nbits=bits, photometric=photometric)
     header, pixels = load(path)
     expected = stored[0] * gain
     assert header.white == white
@@ -238,7 +226,7 @@ def test_a_slide_is_its_finest_level(path):
     ],
 )
 def test_the_place_is_gdals_and_a_true_map_keeps_its_metres(path, options, spacing):
-    write_geotiff(path, noise(1, 9, 11), **options)
+    write_raster(path, noise(1, 9, 11), **options)
     header = load(path)[0]
     assert header.spacing == pytest.approx(spacing)
     with rasterio.open(path) as file:
@@ -262,7 +250,7 @@ def test_the_place_is_gdals_and_a_true_map_keeps_its_metres(path, options, spaci
 def test_validity_is_gdals_dataset_mask(path, dtype, count, options):
     bands = noise(count, 40, 40, dtype=dtype)
     bands[:, :, :18] = bands[0, 30, 30] = options.get("nodata", 0)
-    write_geotiff(path, bands, **options)
+    write_raster(path, bands, **options)
     with rasterio.open(path) as file:
         assert_array_equal(validity(load(path)[1]), file.dataset_mask() > 0)
 
@@ -271,7 +259,60 @@ def test_validity_is_gdals_dataset_mask(path, dtype, count, options):
 def test_a_missing_band_is_nan_and_only_all_of_them_void_a_pixel(path, dtype):
     bands = noise(3, 4, 4, dtype=dtype)
     bands[0, 0, 0], bands[1, 0, 1], bands[:, 0, 2] = -9999, -1, (-9999, -1, -9999)
-    write_geotiff(path, bands, nodata=-9999)
+    write_raster(path, bands, nodata=-9999)
     pixels = load(path, nodata=-1)[1]
     assert_array_equal(pixels.values, np.moveaxis(np.where(bands > 0, bands, np.nan), 0, -1))
     assert np.argwhere(~pixels.valid).tolist() == [[0, 2]]
+
+
+def test_tiles_that_were_never_scanned_are_no_data(path):
+    stored = noise(32, 32, 3)
+    tiles = iter([stored[:16, :16], None, stored[16:, :16], stored[16:, 16:]])
+    tifffile.imwrite(path, tiles, shape=stored.shape, dtype="u1", tile=(16, 16), compression="zlib")
+    missing = ~load(path)[1].valid
+    assert missing[:16, 16:].all()
+    assert missing.sum() == 256
+
+
+def test_aperio_jpeg_2000_in_full_chroma_becomes_rgb(path):
+    rgb = noise(32, 32, 3)
+    ycbcr = np.asarray(Image.fromarray(rgb).convert("YCbCr"))
+    tile = imagecodecs.jpeg2k_encode(ycbcr, codecformat="j2k", mct=False, reversible=True)
+    layout = {"shape": rgb.shape, "dtype": "u1", "tile": (32, 32), "photometric": "rgb"}
+    tifffile.imwrite(path, iter([tile]), compression=33003, **layout)
+    assert_allclose(load(path)[1].values.astype(int), rgb, atol=4)
+
+
+@pytest.mark.parametrize(
+    ("resolution", "unit", "expected"),
+    [
+        (20_000, "centimeter", ((0.5, 0.5), "micrometer")),
+        (50_800, "inch", ((0.5, 0.5), "micrometer")),
+        (50, "centimeter", ((0.2, 0.2), "millimeter")),
+        (118.11, "centimeter", (None, None)),
+        (1, "centimeter", (None, None)),
+        (20_000, "none", (None, None)),
+    ],
+)
+def test_resolution_tags_give_a_size_unless_they_are_for_printing(path, resolution, unit, expected):
+    tifffile.imwrite(path, noise(9, 11), resolution=(resolution, resolution), resolutionunit=unit)
+    header = load(path)[0]
+    assert (header.spacing, header.unit) == expected
+
+
+def test_an_overview_does_not_give_the_pixel_size(path):
+    with tifffile.TiffWriter(path, ome=True) as writer:
+        for name, side, size in (("overview", 8, 40.0), ("scan", 32, 0.5)):
+            notes = {"Name": name, "PhysicalSizeX": size, "PhysicalSizeY": size}
+            writer.write(noise(side, side), metadata=notes)
+    header = load(path)[0]
+    assert (header.shape, header.spacing) == ((32, 32), (0.5, 0.5))
+
+
+def test_a_preview_reads_a_coarser_level(path):
+    stored = noise(64, 64)
+    with tifffile.TiffWriter(path) as writer:
+        writer.write(stored, subifds=2, tile=(16, 16))
+        for step in (2, 8):
+            writer.write(stored[::step, ::step], subfiletype=1, tile=(16, 16))
+    assert_array_equal(load(path, shrink=7)[1].values[..., 0], stored[::2, ::2])

@@ -10,6 +10,8 @@ import zarr
 
 from ebem_dist import fs
 from ebem_dist.errors import InputError
+from ebem_dist.sources.images.finding import find_images
+from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.images.registry import SUFFIXES as IMAGE_SUFFIXES
 from ebem_dist.sources.images.stacks import combine
 from ebem_dist.sources.listing.entry import unchanged
@@ -197,3 +199,13 @@ def test_messages_hold_no_credentials(url):
     with pytest.raises(InputError, match=r"memory://b(/a)? does not exist") as caught:
         names(f"memory://{url}")
     assert "secret" not in str(caught.value)
+
+
+def test_arrays_beside_ordinary_images_are_passed_over_with_a_note(tmp_path):
+    make(tmp_path, "a.png", "a_seg.npy", "truth/a.mat")
+    notes = []
+    assert [e.name for e in find_images([str(tmp_path)], ReadOptions(), notes=notes)] == ["a.png"]
+    assert "--include '*.npy'" in notes[0]
+    assert [e.name for e in find_images([str(tmp_path)], ReadOptions(), include=["*.npy"])] == [
+        "a_seg.npy"
+    ]
