@@ -24,5 +24,9 @@ EXPORTS = (
     ExportFormat("parquet", "images points", "tables:write", "the same table"),
     ExportFormat("fcs", "points", "points.fcs:write", "each FCS file with a label channel"),
     ExportFormat("las", "points", "points.las:write", "each point cloud with a label dimension"),
+    ExportFormat("summary", "images points", "measurements.summary:write", "each class's size and medians"),
+    ExportFormat("objects", "images", "measurements.objects:write", "a row for each connected object"),
+    ExportFormat("geojson", "images", "measurements.outlines:write", "objects' outlines, for QGIS or QuPath"),
+    ExportFormat("instances", "images", "measurements.instances:write", "TIFFs of the objects' numbers"),
 )  # fmt: skip
 FORMATS = {format.name: format for format in EXPORTS}

@@ -117,7 +117,8 @@ def test_the_table_of_images(store, tmp_path, format):
 @pytest.mark.parametrize("ids", [np.arange(400) * 3 + 2**53, [f"row {n}" for n in range(400)]])
 def test_points_are_exported_with_their_ids(tmp_path, out, client, ids):
     frame = pd.DataFrame(blobs(0, 400, [[0, 0], [9, 9]])[0][:400], columns=["x", "y"])
-    frame = frame.assign(key=ids, x=frame.x.where(frame.index != 5))
+    frame.iloc[5] = np.nan
+    frame = frame.assign(key=ids)
     (tmp_path / "in").mkdir()
     frame[:150].to_parquet(tmp_path / "in/a.parquet")
     frame[150:].to_parquet(tmp_path / "in/b.parquet")
