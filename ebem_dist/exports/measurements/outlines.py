@@ -70,16 +70,18 @@ def _polygons(objects: ImageObjects) -> Iterator[tuple[int, Polygons]]:
             shapes = rasterio.features.shapes(numbers[index], numbers[index] > 0, transform=corner)
             for shape, number in shapes:
                 own = whole if number < objects.table.firsts[-1] else crossing
-                own[(int(number), *plane)].append(shapely.geometry.shape(shape))
+                shell, *holes = (shapely.linearrings(ring) for ring in shape["coordinates"])
+                own[(int(number), *plane)].append(shapely.polygons(shell, holes or None))
         yield part, dict(sorted(whole.items()))
-    yield objects.parts[-1], dict(sorted(crossing.items()))
+    united = {key: shapely.union_all(own) for key, own in sorted(crossing.items())}
+    yield objects.parts[-1], {key: list(shapely.get_parts(one)) for key, one in united.items()}
 
 
 def _outlines(polygons: Polygons, to_map: Callable[[Array], Array] | None) -> list[str]:
-    """One valid geometry for each. Pixels that touch only by a corner make a MultiPolygon."""
-    valid = (shapely.make_valid(own, method="structure") for own in polygons.values())
+    """One geometry for each. Pixels that touch only by a corner make a MultiPolygon."""
     outlines = np.array(
-        [own[0] if len(own) == 1 else shapely.union_all(own) for own in valid], object
+        [own[0] if len(own) == 1 else shapely.multipolygons(own) for own in polygons.values()],
+        object,
     )
     if to_map is not None and len(outlines):
         outlines = shapely.transform(shapely.segmentize(outlines, _LONGEST_EDGE), to_map)

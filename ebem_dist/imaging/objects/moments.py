@@ -148,9 +148,9 @@ def _sum_runs(
                     second[piece, a, b] += n * middle[a] * middle[b]
             second[piece, d - 1, d - 1] += n * (n * n - 1.0) / 12  # The run about its own middle.
             for channel in range(lines.shape[2]):
-                total, absent = 0.0, 0
-                for column in range(x, stop):
-                    value = lines[z * own[-2] + y, column, channel]
+                # Adding to a 0 of their own type keeps whole numbers whole, which is faster.
+                total, absent = lines.dtype.type(0) + 0, 0
+                for value in lines[z * own[-2] + y, x:stop, channel]:
                     if np.isfinite(value):
                         total += value
                     else:
@@ -175,10 +175,14 @@ def _count_contacts(
                 continue
             sides, corners = stop - x - 1, 0
             if y + 1 < len(classes):
-                value = classes[y, x]
-                for column in range(max(x - 1, 0), min(stop + 1, wide)):
-                    same = below[column] == value
-                    sides += same & (column >= x) & (column < min(stop, width))
-                    corners += np.int64(same & (column > x)) + (same & (column < stop - 1))
+                value, same = classes[y, x], 0
+                for other in below[x:stop]:
+                    same += other == value
+                first, last = below[x] == value, below[stop - 1] == value
+                sides += same - (last and stop > width)
+                # Under the run, each equal pixel touches two of its corners, or at an end one.
+                corners = 2 * same - first - last
+                corners += x > 0 and below[x - 1] == value
+                corners += stop < wide and below[stop] == value
             contacts[piece, 0] += sides
             contacts[piece, 1] += corners
