@@ -1,0 +1,1 @@
+"""The E-step, sampling and prediction in PyTorch and Triton. `mixture.devices` is the way in."""
