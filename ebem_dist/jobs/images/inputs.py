@@ -12,7 +12,6 @@ from ebem_dist.errors import InputError
 from ebem_dist.imaging.channels import Channels
 from ebem_dist.jobs.failures import steady
 from ebem_dist.settings import Settings
-from ebem_dist.settings.images import ImageReading
 from ebem_dist.sources.images.finding import find_images
 from ebem_dist.sources.images.header import Header, Pixels, ReadOptions
 from ebem_dist.sources.images.opening import open_image, probe
@@ -164,16 +163,8 @@ def list_images(
     return find_images(inputs, read_options(settings), (), **filters)
 
 
-def open_input(entry: Entry, reading: ReadOptions | ImageReading) -> OpenedImage:
-    if isinstance(reading, ImageReading):
-        reading = ReadOptions(
-            reading.stack,
-            reading.nodata,
-            reading.variable,
-            reading.axes,
-            reading.time == "features",
-        )
-    return OpenedImage(entry, probe(entry, reading), reading)
+def open_input(entry: Entry, options: ReadOptions) -> OpenedImage:
+    return OpenedImage(entry, probe(entry, options), options)
 
 
 def remarks(images: Iterable[OpenedImage]) -> list[str]:

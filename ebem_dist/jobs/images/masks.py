@@ -48,27 +48,27 @@ class Mask(Region, Protocol):
 class Masks:
     """The masks in a folder, or a single one."""
 
-    def __init__(self, path: str, stack: str | None = None) -> None:
-        found = find_images([path], ReadOptions(), _POLYGONS[:1])
-        if not found:
-            raise UsageError(f"There are no masks in {fs.redact(path)}. Check the path.")
-        if stack == "slices" and len(found) > 1 and not any(map(_is_drawing, found)):
-            found = combine(found, "slices")
-        self.entries = found
-        self._is_file = len(found) == 1 and found[0].paths == (fs.absolute(path),)
+    def __init__(self, entries: list[Entry], is_file: bool) -> None:
+        self.entries, self._is_file = entries, is_file
         self._by_key: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
-        for entry in found:
+        for entry in entries:
             self._by_key[_key(entry.name)].append(entry)
         self._contested: dict[str, list[str]] = {}
         """By a mask's name, the images that it suits equally well."""
         self._outranked: set[tuple[str, ...]] = set()
         """The keys of images whose mask suits another image better."""
         self._for_all = False
-        self._class_names = _number_classes(list(filter(_is_drawing, found)))
+        self._class_names = _number_classes(list(filter(_is_drawing, entries)))
 
     @classmethod
     def find(cls, path: str, stack: str | None = None) -> "Masks":
-        return cls(path, stack)
+        """`stack` is the images' setting: a volume of slices has a folder of slices as its mask."""
+        found = find_images([path], ReadOptions(), _POLYGONS[:1])
+        if not found:
+            raise UsageError(f"There are no masks in {fs.redact(path)}. Check the path.")
+        if stack == "slices" and len(found) > 1 and not any(map(_is_drawing, found)):
+            found = combine(found, "slices")
+        return cls(found, is_file=len(found) == 1 and found[0].paths == (fs.absolute(path),))
 
     def among(self, names: Iterable[str], *, shared: bool = False) -> "Masks":
         """A copy that knows all the images, so that no mask is given to the wrong one.
@@ -91,9 +91,9 @@ class Masks:
         known._for_all = self._is_file and not claims and serves_all
         return known
 
-    def matching(self, image: str | Entry) -> list[Entry]:
+    def matching(self, name: str) -> list[Entry]:
         """The masks whose name is the longest end of the image's."""
-        key = _key(image if isinstance(image, str) else image.name)
+        key = _key(name)
         if self._for_all:
             return self.entries
         ends = () if key in self._outranked else (key[start:] for start in range(len(key)))
@@ -145,11 +145,6 @@ class Masks:
         if (mask := self.open(image.entry.name, image.header)) is None:
             raise InputError("it has no mask; give it one of the same name, or with _mask added")
         return replace(image, mask=mask)
-
-    def open_for(self, image: OpenedImage) -> OpenedImage:
-        mask = self.restrict(image).mask
-        assert isinstance(mask, _RasterMask)
-        return mask.image
 
 
 def _key(name: str) -> tuple[str, ...]:

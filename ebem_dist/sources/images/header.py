@@ -11,7 +11,6 @@ import numpy as np
 
 from ebem_dist.arrays import Array, Window
 from ebem_dist.errors import InputError
-from ebem_dist.windows import whole as whole
 
 MAX_UNTILED_PIXELS = 500_000_000
 """The most pixels that may have to be decoded in one piece."""
