@@ -67,14 +67,16 @@ def open_fcs(request: Request) -> Table:
     cofactor = _cofactor(header, names, raw)
     transforms = {at: f"arcsinh:{cofactor:g}" if at in raw else "none" for at in signals}
     markers = [marker.strip() for marker in header.pns_labels]
+    asides = [_why_aside(name, names) for name in names]
+    taken = names + [marker for marker, why in zip(markers, asides, strict=True) if not why]
     columns = tuple(
         Column(
-            _title(name, marker, markers + names),
+            _title(name, marker, [*taken, marker] if asides[at] else taken),
             str(at + 1),
             NUMBERS,
             fits_float32=header.data_type.upper() != "D",
             aliases=(name, marker, re.sub(r"^\d{2,3}[A-Z][a-z]?_", "", marker)),
-            aside=_why_aside(name, names),
+            aside=asides[at],
             transform=transforms.get(at),
         )
         for at, (name, marker) in enumerate(zip(names, markers, strict=True))
@@ -199,4 +201,7 @@ def _why_aside(name: str, names: list[str]) -> str | None:
         return "about the acquisition, not the cell"
     if any(other != name and _COMPENSATED.sub("", other) == name for other in names):
         return "the file has it compensated too"
+    # Width is about area over height, so the three lie on a curved sheet that no Gaussian fits.
+    if name.endswith(("-H", "-W")) and f"{name[:-2]}-A" in names:
+        return "the height or width of a pulse whose area is fitted"
     return None

@@ -65,6 +65,13 @@ def test_fcs_that_was_processed_is_not_processed_again(tmp_path):
     assert_array_equal(load(write_fcs(tmp_path / "b.fcs", **flowjo))[1], CELLS["events"][:, 1:])
 
 
+def test_of_a_pulse_only_the_area_is_fitted_and_has_the_markers_name(tmp_path):
+    channels, markers = ["FSC-H", "PE-H", "PE-A", "PE-W"], ["", "CD4", "CD4", "CD4"]
+    selection = load(write_fcs(tmp_path / "a.fcs", CELLS["events"], channels, markers))[0]
+    assert selection.features == ("FSC-H", "CD4")
+    assert list(selection.passed_over) == ["CD4 (PE-H)", "CD4 (PE-W)"]
+
+
 def test_mass_cytometry_has_its_own_cofactor_and_bookkeeping(tmp_path):
     channels, markers = ["Time", "Event_length", "Nd145Di", "Nd146Di"], ["", "", "145Nd_CD4", ""]
     path = write_fcs(tmp_path / "a.fcs", CELLS["events"], channels, markers)

@@ -150,6 +150,11 @@ def test_wrong_flags_are_refused(setting):
         checked(setting)
 
 
+def test_a_header_that_is_blank_above_the_numbers_costs_no_row(saved):
+    table = opened(saved(",gate\n0,T\n1,B\n2,\n"), TableReading(header=True))
+    assert (table.rows, [column.name for column in table.columns]) == (3, ["index", "gate"])
+
+
 def test_missing_values_keep_their_rows(saved):
     _, values = load(saved("x,y\nNA,n/a\n#N/A,1\n,2\nnull,?\n3.5,NaN\n"))
     nan = np.nan

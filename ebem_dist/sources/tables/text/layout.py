@@ -149,6 +149,8 @@ def _header(
     if names and _are_names(names, numeric):
         _check_single_header(rows, top, width)
         return names, top
+    if options.header:
+        start = top  # The names above the numbers may all be blank, as pandas leaves its index.
     if options.header or _is_numbered_header(rows[start:], numeric):
         names = _fit_names(rows[start], rows[start + 1 :], separator, width)
         return (names, start + 1) if names else (None, start)
