@@ -1,3 +1,5 @@
+from .analysis.evaluation import evaluate
+from .analysis.summary import summarise, summarise_classes
 from .api import edit_classes, fit, label, segment, verify
 from .errors import EbemError
 from .estimator import EBEM, EBEMClassifier
@@ -11,11 +13,14 @@ __all__ = [
     "EbemError",
     "Store",
     "edit_classes",
+    "evaluate",
     "export",
     "fit",
     "label",
     "open_store",
     "segment",
+    "summarise",
+    "summarise_classes",
     "verify",
     "write_report",
 ]

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from stat import S_ISDIR, S_ISREG
+from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any, BinaryIO, NamedTuple, cast
 from urllib.parse import parse_qsl
 
@@ -86,16 +86,22 @@ def resolve(path: str) -> str:
     return path if is_url(path) else os.path.realpath(path).replace(os.sep, "/")
 
 
-@contextmanager
-def reporting(path: str) -> Iterator[None]:
-    """Turn a failure to reach the path into an InputError that holds no credential."""
-    try:
-        yield
-    except (EbemError, MemoryError):
-        raise
-    except Exception as error:
-        # Not chained: a traceback would show the URL as the file system quoted it.
-        raise InputError(redact(_explain(path, error))) from None
+class reporting:
+    """Turn a failure to reach the path into an InputError that holds no credential.
+
+    It is a class because that is entered in a third of the time of a generator.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, EbemError | MemoryError):
+            # Not chained: a traceback would show the URL as the file system quoted it.
+            raise InputError(redact(_explain(self._path, error))) from None
 
 
 def _explain(path: str, error: Exception) -> str:
@@ -113,14 +119,14 @@ def open_binary(path: str) -> BinaryIO:
     with reporting(path):
         if not is_url(path):
             _refuse_pipe(path)
-            return Path(path).open("rb")
+            return open(path, "rb")
         system, inner = _remote(path)
         return cast(BinaryIO, system.open(inner, "rb", block_size=_REMOTE_BLOCK))
 
 
 def _refuse_pipe(path: str) -> None:
     """Opening one would wait for ever."""
-    mode = os.stat(path).st_mode  # noqa: PTH116
+    mode = os.stat(path).st_mode
     if not (S_ISREG(mode) or S_ISDIR(mode)):
         raise InputError(f"{path} is a pipe, socket or device; save its contents to a file")
 
@@ -145,7 +151,7 @@ def read(path: str, start: int | None = None, stop: int | None = None) -> bytes:
         wanted = len(data) if start >= 0 and stop is None else (stop or 0) - start
         # A plain web server answers a request for a range with the whole file.
         return data[start:stop] if len(data) > wanted else data
-    with open(path, "rb") as file:  # noqa: PTH123 - a Path costs more than reading a small file
+    with open(path, "rb") as file:
         file.seek(start or 0, os.SEEK_END if start and start < 0 else os.SEEK_SET)
         return file.read(-1 if stop is None else stop - (start or 0))
 
@@ -225,7 +231,7 @@ def _claim(draft: Path, target: Path) -> None:
 def names_in(folder: str) -> list[str]:
     """Raises NotADirectoryError if the path is a file."""
     if not is_url(folder):
-        return sorted(os.listdir(folder))  # noqa: PTH208 - a Path for each name is slow
+        return sorted(os.listdir(folder))
     names = sorted(basename(node.path) for node in _remote_children(folder))
     if not names and (node := look_up(folder)) and not node.is_folder:
         raise NotADirectoryError(folder)
@@ -251,7 +257,7 @@ def look_up(path: str) -> Node | None:
     with reporting(path):
         try:
             if not is_url(path):
-                return _local_node(path, Path(path).is_symlink())
+                return _local_node(path)
             system, inner = _remote(path)
             return _remote_node(path, system.info(inner))
         except (FileNotFoundError, NotADirectoryError):
@@ -273,18 +279,18 @@ def _local_children(folder: str) -> Iterator[Node]:
     with os.scandir(folder) as items:
         for item in items:
             try:
-                yield _local_node(item.path.replace(os.sep, "/"), item.is_symlink())
+                yield _local_node(item.path.replace(os.sep, "/"))
             except FileNotFoundError:
                 continue  # Removed or renamed since the folder was read.
 
 
-def _local_node(path: str, is_link: bool) -> Node:
-    try:
-        status = os.stat(path)  # noqa: PTH116 - a Path costs more than the system call
-    except OSError:
-        if is_link:
+def _local_node(path: str) -> Node:
+    status = os.lstat(path)
+    if is_link := S_ISLNK(status.st_mode):
+        try:
+            status = os.stat(path)
+        except OSError:
             return Node(path, False, 0, 0.0, BROKEN_LINK, True)
-        raise
     version = f"{status.st_size}-{status.st_mtime_ns}"
     return Node(path, S_ISDIR(status.st_mode), status.st_size, status.st_mtime, version, is_link)
 

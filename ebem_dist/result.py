@@ -1,13 +1,16 @@
 """Reading a result."""
 
 import os
+from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 from ebem_dist.errors import UsageError
+from ebem_dist.extras import require
 from ebem_dist.model.label import Label
-from ebem_dist.settings import Effect, Settings
+from ebem_dist.settings import Settings
 from ebem_dist.store import images, tables
 from ebem_dist.store.folder import Folder
 from ebem_dist.store.records import Record
@@ -33,11 +36,25 @@ class Store:
     def __init__(self, root: Root) -> None:
         self.root, self._manifest = root, root.manifest
         self._current = root.require_current()
-        records = sorted(self._manifest.records.items())
-        self.records = {name: self._edited(record) for name, record in records}
-        """Each input's latest record."""
         self.given: list[str] = []
         """The names of the arrays or frames that the call which returned this was given."""
+
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        """Each input's latest record."""
+        return {name: self._edited(self._manifest[name]) for name in sorted(self._manifest)}
+
+    def fields(self, *fields: str) -> Iterator[tuple[Any, ...]]:
+        """Each input's name with these fields of its record, as stored and in no order.
+
+        On a large store this is many times faster than `records`.
+        """
+        return self._manifest.fields(*fields)
+
+    @cached_property
+    def statuses(self) -> Counter[str]:
+        """How many inputs have each status."""
+        return Counter(status for _, status in self.fields("status"))
 
     def _edited(self, record: Record) -> Record:
         return (
@@ -46,53 +63,26 @@ class Store:
             else record
         )
 
-    @property
-    def generation(self) -> Any:
-        from types import SimpleNamespace
-
-        own, settings = self._current, self.settings
-        chosen = {
-            "model": settings.unusual(Effect.MODEL),
-            "labelling": settings.unusual(Effect.LABELS),
-        }
-        return SimpleNamespace(
-            folder=own.folder, labels=self.legend(), attributes=own.attributes, settings=chosen
-        )
-
     def __repr__(self) -> str:
         counts = f"{len(self.names):,} done, {len(self.failures):,} failed"
         counts += ", unfinished" if self.unfinished else ""
         return f"<ebem store {self.root.folder}: {counts}>"
 
     def _repr_html_(self) -> str:
-        from ebem_dist.display import markup
+        from ebem_dist.display.markup import store_html
 
-        facts = [f"{self.kind.title()}: {len(self.names):,} done, {len(self.failures):,} failed"]
-        facts += filter(None, [self.unfinished])
-        fitted = self.fitted() if self.legend() else None
-        if fitted and not self.names:
-            return markup.model_html(fitted)
-        facts.append(
-            f"K = {len(fitted.numbers)}: {fitted.fit.reason}"
-            if fitted
-            else "Each image has a model of its own."
-        )
-        valid = max(sum(self.totals[1:]), 1)
-        shares = {number: count / valid for number, count in enumerate(self.totals)}
-        table = markup.legend_table(self.legend(), shares, fitted, self.groups)
-        return markup.notebook_html(str(self.root.folder), facts, table)
+        return store_html(self)
 
     def plot(self, name: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """Draw an image beside its labels; or, with no name or for points, the model."""
         from ebem_dist.display import plots
-        from ebem_dist.display.previews import preview
+        from ebem_dist.display.previews import Preview
 
         if name is None and not self.legend():
             raise UsageError(f"{self.root.folder} has a model for each image. Give one of `names`.")
         if name is None or self.kind == "points":
             return plots.plot_model(self.fitted(name), ax=ax, labels=self.legend())
-        seen = preview(self.generation, self.record(name))
-        return plots.plot_image(name, seen, self.legend(name), ax)
+        return plots.plot_image(name, Preview(self, name), self.legend(name), ax)
 
     @property
     def kind(self) -> str:
@@ -123,35 +113,40 @@ class Store:
         """The "inputs", "versions" and "started" of the run that made the current model or labels."""
         return {key: self._current.attributes.get(key) for key in ("inputs", "versions", "started")}
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The inputs that have labels, archived ones among them."""
-        return [name for name, record in self.records.items() if record.location]
+        return sorted(self._manifest.with_results())
 
     @property
     def archived(self) -> list[str]:
         """Those of `names` whose files are gone."""
-        return [name for name, record in self.records.items() if record.status == "removed"]
+        return sorted(name for name, status in self.fields("status") if status == "removed")
 
     @property
     def failures(self) -> dict[str, str]:
         """The cause for each input that failed, or that has no valid pixel."""
-        undone = (r for r in self.records.values() if r.status in ("failed", "empty"))
-        # `ebem fit` keeps no manifest, so its failures are in the record of its run.
-        runs = [] if self.records else self.root.runs(last=1)
-        return dict(runs[0]["failures"]) if runs else {r.name: str(r.cause) for r in undone}
+        if not self._manifest:  # `ebem fit` keeps its failures in the record of its run.
+            return next((dict(run["failures"]) for run in self.root.runs(last=1)), {})
+        rows = self.fields("status", "cause") if self.statuses.keys() & {"failed", "empty"} else ()
+        return dict(
+            sorted((n, cause) for n, status, cause in rows if status in ("failed", "empty"))
+        )
 
-    @property
+    @cached_property
     def drifting(self) -> list[str]:
         """The inputs that are unlike those that the model knows, worst explained first."""
-        flagged = (r for r in self.records.values() if r.drifts and r.status == "done")
+        names = (
+            n for n, drift, status in self.fields("drift", "status") if drift and status == "done"
+        )
+        flagged = map(self.record, sorted(names))
         return [r.name for r in sorted(flagged, key=lambda record: -record.unexplained_share)]
 
     @cached_property
     def unfinished(self) -> str | None:
         """Why the store may lack results or be out of date, in a sentence; None if all is done."""
         parts = []
-        if pending := sum(record.status == "pending" for record in self.records.values()):
+        if pending := self.statuses["pending"]:
             parts.append(f"{pending:,} inputs are still to be labelled")
         if self.root.state["building"]:
             parts.append("a new model or new labels are half made, and these are the earlier ones")
@@ -177,8 +172,15 @@ class Store:
     @cached_property
     def totals(self) -> list[int]:
         """Pixels or rows by label number, in all inputs whose numbers are the current ones."""
-        counts = (self.records[name].counts for name in self.names if self.is_current(name))
-        return [sum(own) for own in zip_longest(*counts, fillvalue=0)]
+        first = number_of(self._current.attributes["numbering"])
+        totals: tuple[int, ...] = ()
+        rows = (
+            own for _, own, made in self.fields("counts", "generation") if number_of(made) >= first
+        )
+        while some := list(islice(rows, 4096)):
+            totals = tuple(map(sum, zip_longest(totals, *some, fillvalue=0)))
+        whole = Record("", "", "done", counts=totals, generation=self._current.name)
+        return list(self._edited(whole).counts)
 
     @property
     def runs(self) -> list[dict[str, Any]]:
@@ -220,9 +222,14 @@ class Store:
 
     def to_xarray(self, name: str | None = None) -> Any:
         """Labels as a DataArray, with the coordinates of their input."""
+        from ebem_dist.display.originals import stored_header
         from ebem_dist.in_memory import points_as_xarray
+        from ebem_dist.sources.images.cubes import as_xarray
 
-        name = name or self._only_name()
+        name, xarray = name or self._only_name(), require("xarray", "cubes", "to_xarray")
+        if self.kind == "images":
+            stored = as_xarray(self.to_dask(name), stored_header(self, name))
+            return xarray.decode_cf(stored.to_dataset())["labels"]
         column = self.id_column(name)
         ids = self.layer("ids", name) if column else None
         return points_as_xarray(self.to_dask(name), ids, column, self.record(name).paths[0])
@@ -270,16 +277,15 @@ class Store:
 
     def record(self, name: str) -> Record:
         """An input's latest result. Its `generation` is the version of the model that made it."""
-        if (record := self.records.get(name)) and record.location:
-            return record
         if result := self._manifest.result(name):
             return self._edited(result)
+        record = self._manifest.get(name)
         why = f"it is {record.status}: {record.cause}" if record else "there is no such input"
         raise KeyError(f"{name} has no labels in {self.url}; {why}. See `names`.")
 
     def history(self, name: str) -> list[Record]:
         """An input's superseded results, oldest first. `read` gives their labels until --prune."""
-        return [self._edited(record) for record in self._manifest.earlier.get(name, ())]
+        return [self._edited(record) for record in self._manifest.earlier(name)]
 
     def notes(self, name: str) -> dict[str, Any]:
         """An image's "georeference", and its own "model" and "labels", where it has them."""
@@ -324,9 +330,7 @@ class Store:
 
         if self.kind != "images":
             raise UsageError(f"{self.url} holds points, and only images have objects.")
-        return ImageObjects(
-            self.root, self.record(name), lambda: Original.of(self.generation, self.record(name))
-        )
+        return ImageObjects(self.root, self.record(name), lambda: Original.of(self, name))
 
     @cached_property
     def objects(self) -> Any:

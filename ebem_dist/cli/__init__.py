@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from ebem_dist.cli import export, jobs, report, stores
+from ebem_dist.cli import analysis, export, jobs, report, stores
 from ebem_dist.cli.output import say
 from ebem_dist.engine.supervisor import supervise
 from ebem_dist.errors import EbemError, UsageError
@@ -22,6 +22,8 @@ def cli() -> None:
       ebem segment photos/ -o out.zarr         a label map for each image
       ebem label points.parquet -o out.zarr    a label for each row
       ebem report out.zarr -o report.html      look at the result
+      ebem view out.zarr                       the same, with every image at full size
+      ebem evaluate out.zarr --truth masks/    scores against a truth
       ebem export out.zarr -o masks/           PNG, TIFF, CSV or Parquet files
 
     Exit status: 0 all done, 3 some inputs failed and are listed, 2 wrong usage, 1 failed,
@@ -39,6 +41,7 @@ for command in (
     stores.info,
     stores.verify,
     stores.classes,
+    analysis.evaluate,
     export.export,
     *report.COMMANDS,
 ):

@@ -15,7 +15,7 @@ ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 1 << 27, "MALLOC_MMAP_THRESHOLD_": 1 << 2
 """For worker processes. Under Dask's 64 kB, page faults take a third of a run's time."""
 PROCESS = 350e6
 """Bytes that a process needs before it does any work."""
-_TASK = 300e6
+TASK = 300e6
 """Bytes that one running task may need."""
 
 
@@ -23,7 +23,7 @@ _TASK = 300e6
 class Resources(Running):
     """The settings of a run, and what follows from them for a cluster on this machine."""
 
-    task_memory: float = _TASK
+    task_memory: float = TASK
     """Bytes that the largest task needs."""
 
     @property
@@ -44,18 +44,18 @@ class Resources(Running):
         """What a task can have if it runs alone. Another machine's memory is not known."""
         if self.scheduler or self.cluster:
             return math.inf
-        return max(_TASK, self.embedded_memory - PROCESS * (1 + bool(self.processes)))
+        return max(TASK, self.embedded_memory - PROCESS * (1 + bool(self.processes)))
 
     def describe(self) -> str:
         if self.scheduler or self.cluster:
-            return f"up to {format_bytes(int(_TASK))} for each thread of the cluster's workers"
+            return f"up to {format_bytes(int(TASK))} for each thread of the cluster's workers"
         count, limit = self.embedded_workers, format_bytes(self.embedded_memory)
         need = format_bytes(int(PROCESS + count * self._worker_memory))
         return f"up to {need} for {count} workers; data are kept within {limit}"
 
     @property
     def _worker_memory(self) -> float:
-        return max(_TASK, self.task_memory) + PROCESS * bool(self.processes)
+        return max(TASK, self.task_memory) + PROCESS * bool(self.processes)
 
 
 def memory_size(value: object, shown: str) -> int:
@@ -72,5 +72,5 @@ def spare_memory(client: Client | None) -> float:
         return resource_limits.memory() / 4
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     share = resource_limits.memory() / max(len(workers), 1)
-    spare = ((w["memory_limit"] or share) - PROCESS - _TASK * w["nthreads"] for w in workers)
+    spare = ((w["memory_limit"] or share) - PROCESS - TASK * w["nthreads"] for w in workers)
     return float(sum(0.6 * max(own, 0) for own in spare))

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -35,31 +35,67 @@ class Changes:
         return len(self.listed) - len(self.todo) - len(self.young)
 
 
+Validity = Callable[[str, str | None], bool]
+"""Whether the result of a file that has not changed can stay, given its generation and drift."""
+
+
+def in_question(
+    manifest: Manifest,
+    entries: list[Entry],
+    fingerprint: Callable[[Entry], str],
+    is_valid: Validity,
+) -> tuple[list[Entry], list[Entry], dict[str, Record]]:
+    """The entries that are plainly as the store has them; the others; and the others' records.
+
+    On most nights nearly all are of the first kind, and those need no more than a few columns.
+    """
+    if not manifest:
+        return [], entries, {}
+    others, settled, names = {entry.name: entry for entry in entries}, [], []
+    columns = ("status", "generation", "drift", "fingerprint", "paths", "part", "query")
+    for name, status, generation, drift, stored, *where in manifest.fields(*columns):
+        entry = others.get(name)
+        same = (
+            entry
+            and status == "done"
+            and stored == fingerprint(entry)
+            and address(entry) == tuple(where)
+        )
+        if same and is_valid(generation, drift):
+            settled.append(others.pop(name))
+        else:
+            names.append(name)
+    return settled, list(others.values()), {name: manifest[name] for name in names}
+
+
 def compare(
     manifest: Manifest,
     entries: list[Entry],
     unlisted: Unlisted,
     fingerprint: Callable[[Entry], str],
-    is_valid: Callable[[Record], bool],
+    is_valid: Validity,
     running: Running,
 ) -> Changes:
-    """`is_valid` says whether the result of a file that has not changed can stay."""
     changes, newest = Changes(entries, gone=unlisted.gone), time.time() - running.min_age
     for entry in entries:
-        record = manifest.records.get(entry.name)
+        record = manifest.get(entry.name)
         if record is None or record.fingerprint != fingerprint(entry):
             young = running.min_age and entry.modified > newest
             (changes.young if young else changes.todo).append(entry)
-        elif record.status in ("pending", "failed") or not is_valid(record):
+        elif record.status in ("pending", "failed") or not is_valid(
+            record.generation, record.drift
+        ):
             changes.todo.append(entry)
         elif record.status == "removed" or record.paths != address(entry)[0]:
             changes.rows.append(_seen_again(record, address(entry)[0]))
     for record in unlisted.present:
-        if record.status == "removed" or record.paths != manifest.records[record.name].paths:
+        if record.status == "removed" or record.paths != manifest[record.name].paths:
             row = _seen_again(record, record.paths)
-            changes.rows.append(row if is_valid(row) else replace(row, status="pending"))
+            changes.rows.append(
+                row if is_valid(row.generation, row.drift) else replace(row, status="pending")
+            )
     if not running.allow_missing:
-        changes.alarm = _alarm(manifest.records, unlisted.gone, running.prune)
+        changes.alarm = _alarm(manifest, unlisted.gone, running.prune)
     for record in () if changes.alarm else unlisted.gone:
         if (result := manifest.result(record.name)) is None:
             changes.rows.append(Record(record.name, "", "forgotten"))
@@ -95,21 +131,20 @@ def provably_gone(gone: Sequence[Record], inputs: Sequence[str]) -> set[str]:
     }
 
 
-def _alarm(records: Mapping[str, Record], gone: Sequence[Record], prune: bool) -> str | None:
+def _alarm(records: Manifest, gone: Sequence[Record], prune: bool) -> str | None:
     """Most of the inputs, or before deleting, every input of a sizeable folder."""
 
-    def folders(some: Sequence[Record]) -> Counter[str]:
-        paths = (record.name.split("/")[:-1] for record in some)
+    def folders(names: Iterable[str]) -> Counter[str]:
+        paths = (name.split("/")[:-1] for name in names)
         return Counter(folder for path in paths for folder in accumulate(path, "{}/{}".format))
 
     if not gone:
         return None
-    present = [record for record in records.values() if record.status == "done"]
-    lost = [record for record in gone if record.status == "done"]
-    most = 2 * len(lost) > len(present) and (len(lost) >= _MANY or len(lost) == len(present))
-    whole = folders(list(records.values()))
-    emptied = prune and any(n >= _MANY and n == whole[name] for name, n in folders(gone).items())
-    if not (most or emptied):
+    present = sum(status == "done" for _, status in records.fields("status"))
+    lost = sum(record.status == "done" for record in gone)
+    most = 2 * lost > present and (lost >= _MANY or lost == present)
+    whole, missing = folders(records if prune else ()), folders(record.name for record in gone)
+    if not most and not any(n >= _MANY and n == whole[name] for name, n in missing.items()):
         return None
     return (
         f"{len(gone):,} of {len(records):,} inputs are gone at once, such as {gone[0].name}, so "

@@ -11,7 +11,7 @@ from posixpath import commonpath
 
 from ebem_dist import fs
 from ebem_dist.errors import InputError
-from ebem_dist.sources.listing.entry import Entry, entry_of
+from ebem_dist.sources.listing.entry import Entry, entry_of, look_up_input
 from ebem_dist.store.folder import checksum
 from ebem_dist.store.format1 import NO_DIGEST
 from ebem_dist.store.records import Record
@@ -41,9 +41,11 @@ def digest(entry: Entry) -> str:
         return ""
 
 
-def identify(entries: Sequence[Entry], records: Mapping[str, Record]) -> list[Entry]:
-    """The entries in order of name, each under its name in the store or one that is still free."""
-    if not records:
+def identify(
+    entries: Sequence[Entry], records: Mapping[str, Record], taken: Collection[str]
+) -> list[Entry]:
+    """The entries in order of name, each under its name in the store or one that is not `taken`."""
+    if not taken:
         return list(entries)
     by_address = {(r.paths, r.part, r.query): r.name for r in records.values()}
     names = [by_address.get(address(entry)) for entry in entries]
@@ -51,7 +53,7 @@ def identify(entries: Sequence[Entry], records: Mapping[str, Record]) -> list[En
         listed = set(names)
         strays = _Strays(record for name, record in records.items() if name not in listed)
         names = [name or strays.claim(entry) for name, entry in zip(names, entries, strict=True)]
-        names = _with_free_names(entries, names, records.keys())
+        names = _with_free_names(entries, names, taken)
     named = (
         e if e.name == name else replace(e, name=str(name))
         for e, name in zip(entries, names, strict=True)
@@ -113,7 +115,7 @@ def _with_free_names(
     entries: Sequence[Entry], names: Sequence[str | None], taken: Collection[str]
 ) -> list[str | None]:
     """New inputs of one folder get as many of its parents' names in front as keep them all apart."""
-    result, used = list(names), set(taken)
+    result, used = list(names), set[str]()
     new: dict[str, list[int]] = defaultdict(list)
     prefixes: dict[str, str] = {}
     for index, (entry, name) in enumerate(zip(entries, names, strict=True)):
@@ -133,7 +135,7 @@ def _with_free_names(
             prefixes.get(folder, ""),
         )
         depth = prefix.count("/")
-        while any(prefix + entries[index].name in used for index in members):
+        while any((name := prefix + entries[i].name) in used or name in taken for i in members):
             depth += 1
             prefix = "/".join(parents[-depth:]) + (
                 "/" if depth <= len(parents) else f" ({depth - len(parents) + 1})/"
@@ -147,7 +149,7 @@ def _with_free_names(
 def exists(path: str) -> bool | None:
     """None if there is no telling: a web server hides what it will not give without a signature."""
     try:
-        return fs.look_up(path) is not None or (
+        return look_up_input(path) is not None or (
             None if path.startswith(("http:", "https:")) else False
         )
     except InputError:

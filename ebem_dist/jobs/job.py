@@ -93,24 +93,20 @@ def _read(path: Location) -> dict[str, Any]:
 
 def _kind(inputs: Sequence[str], output: str, given: dict[str, Any]) -> str:
     """Images or points: by the settings if they are for one kind, else by what there is."""
-    from ebem_dist.sources.listing.search import IMAGE_SUFFIXES, POINT_SUFFIXES, find
-    from ebem_dist.store.folder import Folder
+    from ebem_dist.sources.images.finding import find_images, is_image
+    from ebem_dist.sources.images.header import ReadOptions
+    from ebem_dist.sources.images.registry import SUFFIXES
+    from ebem_dist.sources.listing.search import find
+    from ebem_dist.sources.tables.registry import POINT_SUFFIXES
 
     if implied := {SETTINGS[name].only for name, value in given.items() if value} - {None}:
         return min(map(str, implied))
-    suffixes = {*IMAGE_SUFFIXES, *POINT_SUFFIXES}
-    found = find(
-        inputs,
-        suffixes,
-        include=given.get("include", ()),
-        exclude=given.get("exclude", ()),
-        skip=[output],
-    )
-    for entry in found:
-        if entry.name.lower().endswith(".zarr"):
-            attributes = Folder.at(entry.paths[0]).attributes() or {}
-            if "ome" in attributes or Folder.at(entry.paths[0]).read(".zgroup"):
-                return IMAGES
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-            return IMAGES
-    return POINTS if found else IMAGES
+    filters: dict[str, Any] = {name: given.get(name, ()) for name in ("include", "exclude")} | {
+        "skip": [output]
+    }
+    # A file that is named outright is listed whatever its suffix.
+    tables_only = tuple(set(POINT_SUFFIXES) - set(SUFFIXES))
+    found = find_images(inputs, ReadOptions(), **filters)
+    if any(is_image(entry) for entry in found if not entry.name.lower().endswith(tables_only)):
+        return IMAGES
+    return POINTS if find(inputs, POINT_SUFFIXES, **filters) else IMAGES

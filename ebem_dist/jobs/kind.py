@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from ebem_dist.engine.shards import Piece
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
+from ebem_dist.jobs.bulk import Unopened
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings import Settings
@@ -30,6 +31,12 @@ class InputKind(ABC, Generic[Input]):
     """For files that the workers share until the run ends."""
     notes: list[str] = field(default_factory=list)
     """Decisions that the user should know of."""
+    unopened: Sequence[Unopened] = ()
+    """Further inputs for `fit`, if the kind `takes_bulk`."""
+
+    def takes_bulk(self, fits: bool) -> bool:
+        """Whether workers may open small inputs in bulk, each batch by itself."""
+        return False
 
     @property
     def shares_model(self) -> bool:

@@ -1,104 +1,167 @@
-"""The outcome of each input in one run, on its way to the manifest."""
+"""The outcomes of a run's inputs, on their way to the manifest. Workers make them in bulk."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import zip_longest
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice, zip_longest
+from typing import Any
 
+from ebem_dist.engine.monitor.progress import Progress
 from ebem_dist.errors import InputEmpty
 from ebem_dist.jobs.failures import failure
 from ebem_dist.jobs.identity import address
+from ebem_dist.model.drift import Baseline, angles
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Root
+from ebem_dist.store.segments import to_lines
 
+MOST_LISTED = 1000
+"""Failures, or drifting inputs, that a run's record names. The manifest has them all."""
 _FLUSH_EVERY = 2.0
-_SHOWN = 20
 
 
 def add_up(parts: Sequence[Record]) -> Record:
     """The record of an input from those of its pieces."""
-    if undone := [part for part in parts if part.status != "done"]:
-        return min(undone, key=lambda part: (part.status != "pending", part.cause))
     if len(parts) == 1:
         return parts[0]
-    counts = tuple(map(sum, zip_longest(*(part.counts for part in parts), fillvalue=0)))
-    areas = tuple(map(sum, zip_longest(*(part.areas for part in parts), fillvalue=0.0)))
-    unexplained = sum(part.unexplained for part in parts)
-    return replace(parts[0], counts=counts, areas=areas, unexplained=unexplained)
+    if undone := [part for part in parts if part.status != "done"]:
+        return min(undone, key=lambda part: (part.status != "pending", part.cause))
+    counts, areas = (_sums(getattr(part, name) for part in parts) for name in ("counts", "areas"))
+    return replace(
+        parts[0], counts=counts, areas=areas, unexplained=sum(p.unexplained for p in parts)
+    )
 
 
-class Ledger:
-    def __init__(self, entries: Sequence[Entry], fingerprint: Callable[[Entry], str]) -> None:
-        self._entries = {entry.name: entry for entry in entries}
-        self._fingerprint = fingerprint
-        self.generation = ""
-        self.digests: dict[str, str] = {}
-        self.drift: Callable[[Record], str | None] = lambda _: None
-        self.closed: list[Record] = []
-        self.first_failures: dict[str, str] = {}
-        self.counts = dict.fromkeys(("done", "failed", "empty", "skipped", "pending"), 0)
-        self._written, self._flushed = 0, time.monotonic()
-        self._awaited: Counter[str] = Counter()
-        self._parts: dict[str, list[Record]] = {}
+def _sums(rows: Iterable[Sequence[Any]]) -> tuple[Any, ...]:
+    return tuple(map(sum, zip_longest(*rows, fillvalue=0)))
 
-    def mark(self, name: str) -> str:
-        return f"{name}\0{self._fingerprint(self._entries[name])}\0"
 
-    def pending(self) -> list[Record]:
-        """A row for each input to do, so that a run that is killed leaves word of what is missing."""
-        cause = "its run has not finished; run the same command again"
-        return [self._stamped(Record(name, "", "pending", cause)) for name in self._entries]
+@dataclass(frozen=True)
+class Recorder:
+    """Completes the record that a writer or a failure gives: which input, and what made it."""
 
-    def expect(self, pieces: Counter[str]) -> None:
-        self._awaited = pieces
+    fingerprint: Callable[[Entry], str]
+    generation: str
+    revision: str = ""
+    baseline: Baseline | None = None
+    """What drift is judged against. None where each image has its own model."""
+    known_drift: Mapping[str, str] = field(default_factory=dict)
+    """From before a relabel, which does not make an input any more usual."""
 
-    def add(self, parts: Sequence[Record], revision: str) -> None:
-        """An input is closed when its last piece comes in."""
-        for part in parts:
-            self._parts.setdefault(part.name, []).append(part)
-            self._awaited[part.name] -= 1
-            if not self._awaited[part.name]:
-                del self._awaited[part.name]
-                self.close(add_up(self._parts.pop(part.name)), revision)
-
-    def close(self, record: Record, revision: str = "") -> None:
-        if record.status == "done" and record.axes and not any(record.counts[1:]):
-            record = failure(record.name, InputEmpty())
-        record = self._stamped(record, revision)
-        self.counts[record.status] += 1
-        self.closed.append(record)
-        if record.status == "failed" and len(self.first_failures) < _SHOWN:
-            self.first_failures[record.name] = str(record.cause)
-
-    def _stamped(self, record: Record, revision: str = "") -> Record:
-        """With which input it is, and what made its result."""
-        entry, done = self._entries[record.name], record.status == "done"
-        paths, part, query = address(entry)
-        return replace(
-            record,
-            fingerprint=self._fingerprint(entry),
-            paths=paths,
-            part=part,
-            query=query,
-            digest=self.digests.get(record.name, ""),
-            generation=self.generation,
-            revision=revision if done else "",
-            drift=self.drift(record) if done else None,
+    def pending(self, entries: Sequence[Entry]) -> bytes:
+        """A row for each, so that a run that is killed leaves word of what is missing."""
+        common = {"status": "pending", "generation": self.generation}
+        return to_lines(
+            [common | self._identity(entry) | {"name": entry.name} for entry in entries]
         )
 
-    def flag_all(self, drift: str) -> None:
-        """Every finished input shows this drift, if no other."""
-        self.closed = [
-            replace(r, drift=r.drift or drift) if r.status == "done" else r for r in self.closed
-        ]
-        self._written = 0
+    def complete(self, record: Record, entry: Entry, digest: str) -> Record:
+        if record.status == "done" and record.axes and not any(record.counts[1:]):
+            record = failure(record.name, InputEmpty())
+        facts: dict[str, Any] = self._identity(entry) | {
+            "digest": digest,
+            "generation": self.generation,
+        }
+        if record.status == "done":
+            drift = self.baseline and self.baseline.drift(record.counts, record.unexplained)
+            facts |= {
+                "revision": self.revision,
+                "drift": drift or self.known_drift.get(record.name),
+            }
+        return replace(record, **facts)
+
+    def _identity(self, entry: Entry) -> dict[str, Any]:
+        paths, part, query = address(entry)
+        return {
+            "fingerprint": self.fingerprint(entry),
+            "paths": paths,
+            "part": part,
+            "query": query,
+        }
+
+
+@dataclass
+class Outcomes:
+    """Complete records as the manifest takes them, and what a run's summary needs of them."""
+
+    lines: list[bytes] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    """By status; and "drift"."""
+    causes: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By status, or "drift", and then by name; the first MOST_LISTED."""
+    totals: tuple[int, ...] = ()
+    everything: Baseline = field(default_factory=Baseline)
+    """The shares of all finished inputs."""
+    usual: Baseline = field(default_factory=Baseline)
+    """The shares of those that do not drift."""
+
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> "Outcomes":
+        found = cls([to_lines(records)], Counter(record.status for record in records))
+        for record in records:
+            if cause := record.drift or record.cause:
+                kind = "drift" if record.drift else record.status
+                found.causes.setdefault(kind, {})[record.name] = cause
+        done = [record for record in records if record.status == "done"]
+        shares = [angles(record.counts, record.unexplained) for record in done]
+        found.counts["drift"], found.totals = (
+            len(found.causes.get("drift", ())),
+            _sums(r.counts for r in done),
+        )
+        found.everything = Baseline.of(shares)
+        found.usual = Baseline.of([own for own, r in zip(shares, done, strict=True) if not r.drift])
+        return found
+
+    def absorb(self, other: "Outcomes") -> None:
+        self.lines += other.lines
+        self.counts += other.counts
+        for kind, causes in other.causes.items():
+            listed = self.causes.setdefault(kind, {})
+            listed.update(islice(causes.items(), MOST_LISTED - len(listed)))
+        self.totals = _sums([self.totals, other.totals])
+        self.everything, self.usual = self.everything + other.everything, self.usual + other.usual
+
+    def listed(self, *kinds: str) -> dict[str, str]:
+        return dict(
+            sorted(chain.from_iterable(self.causes.get(kind, {}).items() for kind in kinds))
+        )
+
+
+class Ledger(Outcomes):
+    """All of a run's outcomes. It puts together the inputs whose pieces went to several tasks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: dict[str, tuple[Entry, str]] = {}
+        """The inputs that the driver itself follows, with their digests."""
+        self.awaited: Counter[str] = Counter()
+        """How many pieces of each are still under way."""
+        self._parts: dict[str, list[Record]] = {}
+        self._flushed = time.monotonic()
+
+    def add(self, parts: Sequence[Record], recorder: Recorder) -> None:
+        """An input is closed when its last piece comes in."""
+        whole = []
+        for part in parts:
+            self._parts.setdefault(part.name, []).append(part)
+            self.awaited[part.name] -= 1
+            if not self.awaited[part.name]:
+                del self.awaited[part.name]
+                whole.append(add_up(self._parts.pop(part.name)))
+        self.close(whole, recorder)
+
+    def close(self, records: Iterable[Record], recorder: Recorder) -> None:
+        self.absorb(Outcomes.of([recorder.complete(r, *self.entries[r.name]) for r in records]))
+
+    def show(self, progress: Progress, **figures: Any) -> None:
+        progress.failures = dict(islice(self.causes.get("failed", {}).items(), 20))
+        progress.update(
+            inputs_done=self.counts["done"], inputs_failed=self.counts["failed"], **figures
+        )
 
     def flush(self, root: Root, now: bool = True) -> None:
         if now or time.monotonic() - self._flushed > _FLUSH_EVERY:
-            root.append(self.closed[self._written :])
-            self._written, self._flushed = len(self.closed), time.monotonic()
-
-    def causes(self, *statuses: str) -> dict[str, str]:
-        return dict(sorted((r.name, str(r.cause)) for r in self.closed if r.status in statuses))
+            root.append([b"".join(self.lines)])
+            self.lines, self._flushed = [], time.monotonic()

@@ -1,20 +1,14 @@
 """What a run will do, settled before anything is written. A run executes it; --dry-run prints it."""
 
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import chain
 from typing import Any
 
-from dask.utils import format_bytes
-
-from ebem_dist.engine.tasks import Engine
-from ebem_dist.errors import EbemError, InputCrashed, InputError, UsageError
+from ebem_dist.errors import EbemError, InputError, UsageError
 from ebem_dist.fs import redact
-from ebem_dist.jobs.changes import Changes, compare, provably_gone
-from ebem_dist.jobs.failures import failure, steady
-from ebem_dist.jobs.identity import Unlisted, address, digest, exists, identify, locate_unlisted
+from ebem_dist.jobs.changes import Changes, Validity, compare, in_question, provably_gone
+from ebem_dist.jobs.identity import Unlisted, address, exists, identify, locate_unlisted
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.kind import InputKind
 from ebem_dist.jobs.stored_settings import Resolved, resolve
@@ -78,7 +72,7 @@ def plan_run(job: Job, root: Root | None, scratch: Folder) -> RunPlan:
     if not kind.shares_model and (not job.labels or action == Action.UPDATE):
         asked = "--update continues" if job.labels else "ebem fit makes"
         raise UsageError(f"{asked} one model for all inputs. Use plain ebem segment for this.")
-    if not job.labels and manifest.records and action != Action.ADD:
+    if not job.labels and manifest and action != Action.ADD:
         raise UsageError(
             "A new model from ebem fit would leave this store without its labels. "
             "Choose another output, or use the command that made them."
@@ -86,7 +80,7 @@ def plan_run(job: Job, root: Root | None, scratch: Folder) -> RunPlan:
     resumed = current if action == Action.ADD else None
     if root and (building := root.building) and _continues(building, action, resolved):
         with suppress(Damaged):
-            manifest = Manifest(chain(manifest.rows(), root.rows("building_manifest")))
+            manifest = Manifest([*manifest.segments, *root.segments("building_manifest")])
             resumed = building
     if not (entries := kind.entries(job.inputs)):
         raise InputError(
@@ -116,21 +110,15 @@ def _continues(building: Generation, action: Action, resolved: Resolved) -> bool
     return building.attributes["action"] == action and resolved.describes(building)
 
 
-def _validity(
-    action: Action, current: Generation | None, resumed: Generation | None
-) -> Callable[[Record], bool]:
+def _validity(action: Action, current: Generation | None, resumed: Generation | None) -> Validity:
     """Whether a record is as this run would make it. Results from before an update stay valid."""
     if current is None or action in (Action.FIT, Action.RELABEL):
-        return lambda record: resumed is not None and record.generation == resumed.name
+        return lambda generation, _: resumed is not None and generation == resumed.name
     oldest = number_of(current.attributes["lineage"])
 
-    def is_valid(record: Record) -> bool:
-        to_learn = (
-            action == Action.UPDATE
-            and record.drifts
-            and record.generation != (resumed and resumed.name)
-        )
-        return number_of(record.generation) >= oldest and not to_learn
+    def is_valid(generation: str, drift: str | None) -> bool:
+        to_learn = drift and action == Action.UPDATE and generation != (resumed and resumed.name)
+        return number_of(generation) >= oldest and not to_learn
 
     return is_valid
 
@@ -141,16 +129,19 @@ def _changes(
     action: Action,
     entries: list[Entry],
     manifest: Manifest,
-    is_valid: Callable[[Record], bool],
+    is_valid: Validity,
 ) -> Changes:
     running, covers_all = kind.settings.running, action in (Action.FIT, Action.RELABEL)
-    entries = identify(entries, manifest.records)
-    unlisted = locate_unlisted(entries, manifest.records, recheck=covers_all or running.prune)
+    settled, entries, records = in_question(manifest, entries, kind.fingerprint, is_valid)
+    entries = identify(entries, records, manifest)
+    unlisted = locate_unlisted(entries, records, recheck=covers_all or running.prune)
     replaced: list[Record] = []
     if covers_all:
-        entries, replaced = _with_unlisted(kind, entries, unlisted, manifest)
+        entries, replaced = _with_unlisted(kind, [*settled, *entries], unlisted, manifest)
+        settled = []
         unlisted = replace(unlisted, present=[])
     changes = compare(manifest, entries, unlisted, kind.fingerprint, is_valid, running)
+    changes.listed = [*settled, *entries]
     changes.rows += [Record(record.name, "", "forgotten") for record in replaced]
     if covers_all and changes.alarm:
         raise EbemError(changes.alarm)
@@ -186,9 +177,8 @@ def _with_unlisted(
         p for record in unlisted.present for p in record.paths if p not in listed and exists(p)
     ]
     more = replace(kind, settings=everything).entries(list(dict.fromkeys(paths))) if paths else []
-    taken = {entry.name: Record(entry.name, "", "pending") for entry in entries}
-    records = manifest.records | {record.name: record for record in unlisted.present} | taken
-    entries = sorted([*entries, *identify(more, records)], key=lambda entry: entry.name)
+    records, taken = {r.name: r for r in unlisted.present}, {*manifest, *(e.name for e in entries)}
+    entries = sorted([*entries, *identify(more, records, taken)], key=lambda entry: entry.name)
     names, covered = {e.name for e in entries}, {p for e in entries for p in address(e)[0]}
     return entries, [
         r
@@ -206,57 +196,3 @@ def _input_kind(settings: Settings, output: Folder, scratch: Folder) -> InputKin
     from ebem_dist.jobs.points.collection import Points
 
     return Points(settings, output, scratch)
-
-
-@dataclass
-class Opened:
-    inputs: dict[str, Any]
-    """The usable ones by name, in the order of the listing."""
-    failed: list[Record]
-    digests: dict[str, str]
-
-
-def open_inputs(plan: RunPlan, engine: Engine, most_memory: float) -> Opened:
-    """Read the headers of the inputs to do, for a run and for a dry run alike."""
-    todo, kind = plan.changes.todo, plan.kind
-    found: dict[str, Any] = {}
-    digests: dict[str, str] = {}
-    step = max(1, min(512, len(todo) // (2 * engine.slots)))
-    batches = (todo[start : start + step] for start in range(0, len(todo), step))
-    for results in engine.map("open", _open_all, batches, _crashed, kind.opener()):
-        for name, one, contents in results:
-            found[name], digests[name] = one, contents
-        engine.progress.update(done=len(found))
-    for name, one in found.items():
-        if not isinstance(one, Record) and (needed := kind.task_memory(one)) > most_memory:
-            need, have = (format_bytes(int(size)) for size in (needed, most_memory))
-            message = (
-                f"it needs {need} at once, and the run has {have} "
-                "for a task; allow more with --memory, or save it as a tiled TIFF or OME-Zarr"
-            )
-            found[name] = failure(name, InputError(message))
-    failed = [one for one in found.values() if isinstance(one, Record)]
-    inputs = {e.name: found[e.name] for e in todo if not isinstance(found[e.name], Record)}
-    for name, error in (kind.admit(engine, inputs, plan.model) if inputs else {}).items():
-        del inputs[name]
-        failed.append(failure(name, error))
-    return Opened(inputs, failed, digests)
-
-
-def _crashed(entry: Entry) -> tuple[str, Any, str]:
-    return entry.name, failure(entry.name, InputCrashed()), ""
-
-
-def _open_all(
-    entries: Sequence[Entry], opener: Callable[[Entry], Any]
-) -> list[tuple[str, Any, str]]:
-    """Each name with its opened input, or the record of its failure, and its file's digest."""
-    found = []
-    for entry in entries:
-        try:
-            with steady(entry):
-                one, contents = opener(entry), digest(entry)
-        except Exception as error:
-            one, contents = failure(entry.name, error), ""
-        found.append((entry.name, one, contents))
-    return found

@@ -16,7 +16,8 @@ from ebem_dist.engine.shards import batched
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
 from ebem_dist.jobs.job import Job
-from ebem_dist.jobs.plan import Action, RunPlan, open_inputs, plan_run
+from ebem_dist.jobs.opening import open_inputs
+from ebem_dist.jobs.plan import Action, RunPlan, plan_run
 from ebem_dist.jobs.run_record import RunRecord
 from ebem_dist.jobs.runner import Runner
 from ebem_dist.settings import IMAGES
@@ -79,7 +80,9 @@ def dry_run(job: Job) -> list[str]:
     output, resources = Folder.at(job.output), resources_of(job.settings.running)
     with TemporaryDirectory() as scratch:
         plan = plan_run(job, Root.peek(output, job.kind), Folder.at(scratch))
-        opened = open_inputs(plan, Engine(None), resources.most_task_memory)
+        opened = open_inputs(
+            plan.kind, plan.changes.todo, plan.model, Engine(None), resources.most_task_memory
+        )
     kind, changes, entries, failed = plan.kind, plan.changes, plan.changes.listed, opened.failed
     pieces = [piece for one in opened.inputs.values() for piece in kind.pieces(one)]
     need = max(map(kind.task_memory, opened.inputs.values()), default=0)

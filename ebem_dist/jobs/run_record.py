@@ -13,8 +13,6 @@ from ebem_dist.store.root import Root
 
 _PACKAGES = ("ebem-dist", "dask", "numba", "numpy", "zarr")
 _COUNTS = "listed unchanged too_young gone done failed empty skipped pending drift"
-MOST_LISTED = 1000
-"""Failures, or drifting inputs, in a run's record. The manifest has them all."""
 UNFINISHED = "it has not finished: it is still going, or it was killed"
 
 

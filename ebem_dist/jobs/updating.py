@@ -42,7 +42,7 @@ def update(
     assert model is not None
     if model.total is None:  # Format 1 and the estimator's files do not say.
         model = replace(
-            model, total=float(sum(sum(r.counts[1:]) for r in manifest.records.values())) or None
+            model, total=float(sum(sum(own[1:]) for _, own in manifest.fields("counts"))) or None
         )
     rate = sample_size(len(model.names)) / 4 / max(sum(piece.size for piece in pieces), 1)
     found: dict[str, list[_Sample]] = defaultdict(list)
@@ -61,7 +61,7 @@ def update(
         np.sum([one.counts for one in found[name]], axis=0).round().astype(int).tolist()
         for name in names
     ]
-    shift = baseline.shift([angles(own[:-1], own[-1]) for own in counts])
+    shift = baseline.shift(Baseline.of([angles(own[:-1], own[-1]) for own in counts]))
     causes = [replace(baseline, unnamed=[]).drift(own[:-1], own[-1]) or shift for own in counts]
     # In an order of their own, since tasks finish in any.
     parts = [

@@ -35,22 +35,21 @@ class Baseline:
     unnamed: list[int] = field(default_factory=list)
     """Labels that a refit found beside the named classes. They are flagged until they are named."""
 
-    def including(self, rows: Iterable[Sequence[float]]) -> "Baseline":
-        rows = list(rows)
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[float]]) -> "Baseline":
+        """From the `angles` of some inputs."""
         columns = list(zip_longest(*rows, fillvalue=0.0))
-        size = max(len(columns), len(self.sums))
-        columns += [(0.0,)] * (size - len(columns))
-        sums, squares, highest = (
-            [*old, *[0.0] * (size - len(old))] for old in (self.sums, self.squares, self.highest)
-        )
+        squares = [math.hypot(*own) ** 2 for own in columns]
+        return cls(len(rows), list(map(math.fsum, columns)), squares, list(map(max, columns)))
+
+    def __add__(self, other: "Baseline") -> "Baseline":
+        def paired(name: str) -> Iterable[tuple[float, float]]:
+            return zip_longest(getattr(self, name), getattr(other, name), fillvalue=0.0)
+
+        sums, squares = ([a + b for a, b in paired(name)] for name in ("sums", "squares"))
+        highest = [max(pair) for pair in paired("highest")]
         return replace(
-            self,
-            inputs=self.inputs + len(rows),
-            sums=[old + sum(own) for old, own in zip(sums, columns, strict=True)],
-            squares=[
-                old + math.hypot(*own) ** 2 for old, own in zip(squares, columns, strict=True)
-            ],
-            highest=[max(old, *own) for old, own in zip(highest, columns, strict=True)],
+            self, inputs=self.inputs + other.inputs, sums=sums, squares=squares, highest=highest
         )
 
     def drift(self, counts: Sequence[int], unexplained: int) -> str | None:
@@ -68,12 +67,13 @@ class Baseline:
                 return f"{now} of it {what}, against at most {usual} of the inputs before"
         return None
 
-    def shift(self, rows: Sequence[Sequence[float]]) -> str | None:
-        """How inputs with these `angles` differ from the known ones as a group, or None.
+    def shift(self, new: "Baseline") -> str | None:
+        """How some new inputs differ from the known ones as a group, or None.
 
         A change of exposure can leave each image of a varied collection plausible by itself.
         """
-        new = Baseline(sums=[0.0] * len(self.sums)).including(rows)
+        zeros = [0.0] * len(self.sums)
+        new += Baseline(0, zeros, zeros)  # So that it has every label.
         if min(new.inputs, self.inputs) < _FEWEST:
             return None
         for index in range(1, len(self.sums)):

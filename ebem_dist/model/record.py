@@ -90,10 +90,6 @@ class FittedModel:
             outcome, tuple(names), numbers, features, outliers, data=data, total=summary.total
         )
 
-    @property
-    def outlier_log_density(self) -> float | None:
-        return self.outliers.log_density if self.outliers else None
-
     def unexplained(self, rows: Array) -> Array:
         """Whether the model explains each of (n, d) rows badly."""
         rule = self.outliers or OutlierRule.of(self.predictor)

@@ -14,17 +14,19 @@ _LISTED = 20
 
 
 def describe(store: Store) -> dict[str, Any]:
-    records = list(store.records.values())
-    done = [record for record in records if record.location]
     totals, model = store.totals, store.root.require_current().model_facts()
-    valid, counts = max(sum(totals[1:]), 1), dict(enumerate(totals))
-    shares = {n: count / valid for n, count in counts.items()} if done else _weights(store)
+    counts = dict(enumerate(totals))
+    valid = max(sum(counts.get(label.number, 0) for label in store.legend()), 1)
+    shares = {n: count / valid for n, count in counts.items()} if totals else _weights(store)
     labels = [
         asdict(one) | {"count": counts.get(one.number, 0), "share": shares.get(one.number, 0.0)}
         for one in sorted(store.legend(), key=lambda label: label.number)
     ]
-    sizes = [record.components for record in done if record.components]
-    regions = list(map(regions_in, done)) if is_regions(store) else []
+    own_models = () if model else store.fields("components", "counts")
+    sizes, regions = [], []
+    for _, components, own in (row for row in own_models if row[1]):
+        sizes.append(components)
+        regions += [sum(map(bool, own[1:]))] if is_regions(store) else []
     return {
         "store": str(store.root.folder),
         "format": store.root.format,
@@ -37,7 +39,7 @@ def describe(store: Store) -> dict[str, Any]:
         "median_regions": median(regions) if regions else None,
         "labels": labels,
         "inputs": {
-            s: sum(r.status == s for r in records)
+            s: store.statuses[s]
             for s in ("done", "failed", "empty", "skipped", "pending", "removed")
         },
         "no_data": totals[0] if totals else 0,
@@ -46,7 +48,7 @@ def describe(store: Store) -> dict[str, Any]:
         "settings": {effect: store.settings.unusual(effect) for effect in STORED},
         "generation": store.root.state["current"],
         "unfinished": store.unfinished,
-        "drift": {name: store.records[name].drift for name in store.drifting},
+        "drift": {name: store.record(name).drift for name in store.drifting},
         "last_run": next(iter(store.root.runs(last=1)), None),
     }
 

@@ -94,7 +94,7 @@ class Settings:
         if not groups:  # --group none clashes with nothing.
             unusual.pop("group", None)
         for name in unusual:
-            if (only := SETTINGS[name].only) not in (None, self.kind):
+            if name in given and (only := SETTINGS[name].only) not in (None, self.kind):
                 raise UsageError(
                     f"{flag(name)} is for {only}, and these are {self.kind}. Leave it out."
                 )
@@ -103,6 +103,8 @@ class Settings:
             )
             for other in sorted(_CLASHES.get(name, set()) & against - {name}):
                 stored = [one for one in (name, other) if one not in given]
+                if len(stored) == 2:  # An earlier release let them stand together.
+                    continue
                 remedy = (
                     f"The store has {flag(stored[0])}: add --reset {stored[0]}"
                     if stored

@@ -1,142 +1,121 @@
-"""The manifest: a log of records in Parquet segments, in which each input's latest record counts.
+"""The manifest: a log of records, in which each input's latest counts.
 
-A segment is complete in itself and named at random, so any process can write one. It counts once
-the root lists it.
+It stays in its compressed segments. Only an index of names is held as Python objects, so a store
+of millions of inputs opens quickly, and a question about all of them reads just its columns.
 """
 
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields, replace
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-import msgspec
-import numpy as np
-
-from ebem_dist.store.bundles import write_twice
-from ebem_dist.store.folder import Damaged, Folder, checksum
 from ebem_dist.store.records import Record
-
-_ROWS = 1 << 16
-"""The most records in a segment, which bounds the memory that reading one takes."""
-# Parquet's text is UTF-8. A byte of a file name that is not gets a private-use character.
-_ESCAPES = {0xDC80 + byte: 0x10FE80 + byte for byte in range(128)}
-_UNESCAPES = {private: surrogate for surrogate, private in _ESCAPES.items()}
+from ebem_dist.store.segments import ROWS, Segment
 
 
-class Manifest:
-    def __init__(self, rows: Iterable[Record] = ()) -> None:
-        self.records: dict[str, Record] = {}
-        self.earlier: dict[str, list[Record]] = {}
-        """Each input's superseded results, oldest first."""
-        self.apply(rows)
+class Manifest(Mapping[str, Record]):
+    """Each input's latest record, by name. A row is known by its segment × ROWS + its place."""
 
-    def apply(self, rows: Iterable[Record]) -> None:
-        for row in rows:
-            old = self.records.get(row.name)
-            if row.status == "forgotten":
-                self.records.pop(row.name, None)
-                self.earlier.pop(row.name, None)
-                continue
-            if old is not None and old.location:
-                if row.status in ("pending", "failed") and (row.location, row.fingerprint) == (
-                    None,
-                    old.fingerprint,
-                ):
-                    # The file is as it was, so its result stands although this attempt made none.
-                    row = replace(
-                        old,
-                        status=row.status,
-                        cause=row.cause,
-                        crashed=row.crashed,
-                        paths=row.paths,
-                    )
-                elif (row.folder, row.location) != (old.folder, old.location):
-                    self.earlier.setdefault(row.name, []).append(old)
-            self.records[row.name] = row
+    def __init__(self, segments: Iterable[Segment] = ()) -> None:
+        self.segments: list[Segment] = []
+        self._latest: dict[str, int] = {}
+        self._has_result = bytearray()
+        self._attempts: dict[str, int] = {}
+        """A later try that gave no result, of a file that is as it was. Its result still stands."""
+        self._earlier: dict[str, list[int]] = defaultdict(list)
+        for segment in segments:
+            self.add(segment)
+
+    def add(self, segment: Segment) -> None:
+        names, statuses, locations = segment.columns("name", "status", "location")
+        first, latest, has_result = len(self.segments) * ROWS, self._latest, self._has_result
+        self.segments.append(segment)
+        has_result += bytes(map(bool, locations)).ljust(ROWS, b"\0")
+        for row, (name, status) in enumerate(zip(names, statuses, strict=True), first):
+            if status == "forgotten":
+                for index in (latest, self._attempts, self._earlier):
+                    index.pop(name, None)
+            elif (old := latest.get(name)) is not None and has_result[old]:
+                self._supersede(name, old, row, status)
+            else:
+                latest[name] = row
+
+    def _supersede(self, name: str, old: int, new: int, status: str) -> None:
+        before, now = (self.segments[row // ROWS].identities[row % ROWS] for row in (old, new))
+        if status in ("pending", "failed") and not self._has_result[new] and now[0] == before[0]:
+            self._attempts[name] = new
+            return
+        if now[1:] != before[1:]:
+            self._earlier[name].append(old)
+        self._attempts.pop(name, None)
+        self._latest[name] = new
+
+    def __getitem__(self, name: str) -> Record:
+        record = self._row(self._latest[name])
+        if name not in self._attempts:
+            return record
+        last = self._row(self._attempts[name])
+        return replace(
+            record, status=last.status, cause=last.cause, crashed=last.crashed, paths=last.paths
+        )
+
+    @property
+    def records(self) -> "Manifest":
+        return self
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._latest
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._latest)
+
+    def __len__(self) -> int:
+        return len(self._latest)
+
+    def _row(self, row: int) -> Record:
+        return self.segments[row // ROWS].records[row % ROWS]
+
+    def fields(self, *fields: str) -> Iterator[tuple[Any, ...]]:
+        """The name and these fields of each latest record, in no order. It makes no Records."""
+        latest, attempts = self._latest, self._attempts
+        for index, segment in enumerate(self.segments):
+            for row, values in enumerate(
+                zip(*segment.columns("name", *fields), strict=True), index * ROWS
+            ):
+                if latest.get(values[0]) == row and values[0] not in attempts:
+                    yield values
+        for name in attempts:
+            yield name, *(getattr(self[name], field) for field in fields)
+
+    def with_results(self) -> list[str]:
+        """The names whose latest record has a result."""
+        return [name for name, row in self._latest.items() if self._has_result[row]]
+
+    def earlier(self, name: str) -> list[Record]:
+        """An input's superseded results, oldest first."""
+        return [self._row(row) for row in self._earlier.get(name, ())]
 
     def result(self, name: str) -> Record | None:
         """An input's latest result, even if the file has changed since and has no new one yet."""
-        record = self.records.get(name)
+        record = self.get(name)
         if record is None or record.location or record.status in ("empty", "skipped"):
             return record if record and record.location else None
-        return next(reversed(self.earlier.get(name, ())), None)
+        return next(reversed(self.earlier(name)), None)
 
-    def rows(self, superseded: bool = True) -> Iterator[Record]:
-        """The fewest rows that say the same, or the same of what is not superseded."""
-        for name, record in self.records.items():
-            if superseded:
-                yield from self.earlier.get(name, ())
-            elif (result := self.result(name)) and result is not record:
-                yield result
-            yield record
+    def names_in(self, generation: str) -> Iterator[str]:
+        """The names under which a generation's own branches hold a result, latest or not."""
+        for segment in self.segments:
+            for name, own, revision, location in zip(
+                *segment.columns("name", "generation", "revision", "location"), strict=True
+            ):
+                if location and own == generation and not revision:
+                    yield name
 
-
-def write_segments(store: Folder, rows: Sequence[Record]) -> list[str]:
-    """Returns their names, each of which ends in its checksum."""
-    return [_write_segment(store, rows[at : at + _ROWS]) for at in range(0, len(rows), _ROWS)]
-
-
-def _write_segment(store: Folder, rows: Sequence[Record]) -> str:
-    import pyarrow as pa
-    from pyarrow import json, parquet
-
-    try:
-        lines = msgspec.json.Encoder().encode_lines(rows)
-    except UnicodeEncodeError:
-        lines = msgspec.json.Encoder().encode_lines([_translated(row, _ESCAPES) for row in rows])
-    # By way of JSON, since pyarrow imports pandas to convert a list, which takes 0.3 s.
-    one_block = json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
-    table = json.read_json(pa.BufferReader(lines), one_block, json.ParseOptions(_schema()))
-    parquet.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
-    data = sink.getvalue().to_pybytes()
-    name = f"{uuid.uuid4().hex[:16]}-{checksum(data)}"
-
-    def write(folder: Folder) -> None:
-        """As an array of bytes, so that the store stays pure Zarr."""
-        folder.write("c.0", data)
-        folder.declare_array([len(data)], [len(data)], np.dtype(np.uint8), plain=True)
-
-    write_twice(store, f"manifest/{name}", write)
-    return name
-
-
-def segment_bytes(folder: Folder) -> bytes:
-    data = folder.read("c.0")
-    if data is None or not folder.url.endswith(checksum(data)):
-        raise Damaged(f"{folder.url}/c.0", "is missing" if data is None else "is damaged")
-    return data
-
-
-def parse_segment(data: bytes) -> list[Record]:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    table = parquet.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
-    rows = msgspec.convert(table.to_pylist(), list[Record])
-    return [row if _is_ascii(row) else _translated(row, _UNESCAPES) for row in rows]
-
-
-@cache
-def _schema() -> Any:
-    import pyarrow as pa
-
-    whole, text = pa.int64(), pa.string()
-    types = {"offset": whole, "unexplained": whole, "components": whole, "crashed": pa.bool_()}
-    types |= {"shape": pa.list_(whole), "counts": pa.list_(whole), "paths": pa.list_(text)}
-    types["spacing"] = types["areas"] = pa.list_(pa.float64())
-    return pa.schema([(item.name, types.get(item.name, text)) for item in fields(Record)])
-
-
-def _is_ascii(row: Record) -> bool:
-    return row.name.isascii() and all(map(str.isascii, row.paths)) and not (row.cause or row.part)
-
-
-def _translated(row: Record, table: dict[int, int]) -> Record:
-    return replace(
-        row,
-        name=row.name.translate(table),
-        paths=tuple(path.translate(table) for path in row.paths),
-        cause=row.cause and row.cause.translate(table),
-        part=row.part.translate(table),
-    )
+    def compacted(self) -> list[Segment]:
+        """Full segments that say the same, without the rows that no longer count."""
+        kept: list[list[int]] = [[] for _ in self.segments]
+        for rows in (self._latest.values(), self._attempts.values(), *self._earlier.values()):
+            for row in rows:
+                kept[row // ROWS].append(row % ROWS)
+        parts = zip(self.segments, kept, strict=True)
+        return Segment.from_tables(segment.table(rows=sorted(own)) for segment, own in parts if own)

@@ -31,7 +31,7 @@ def save_model(fitted: FittedModel, location: str | os.PathLike[str]) -> None:
     """Replaces an earlier model, unless there are labels that depend on it."""
     kind, branch = (IMAGES, "images") if fitted.features else (POINTS, "tables")
     with Root.writing(Folder.at(location), kind) as root:
-        if root.manifest.records:
+        if root.manifest:
             raise UsageError(
                 f"{root.folder} holds labels, so it was left alone. Choose another path."
             )

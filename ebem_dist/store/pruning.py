@@ -10,6 +10,7 @@ from ebem_dist.store.folder import METADATA, Damaged, Folder, escape
 from ebem_dist.store.images import read_layer, read_notes, write_pack
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Root
+from ebem_dist.store.segments import Segment, to_lines
 
 _NOT_BRANCHES = (METADATA, "model")
 
@@ -19,10 +20,14 @@ def prune(root: Root, forgotten: Collection[str]) -> None:
 
     So a prune that is interrupted loses nothing, and the next one finishes it.
     """
-    rows = [row for row in root.manifest.rows(superseded=False) if row.name not in forgotten]
-    root.rewrite(_repacked(root, rows))
+    rows, manifest = [], root.manifest
+    for name in sorted(manifest.keys() - set(forgotten)):
+        latest, result = manifest[name], manifest.result(name)
+        rows += [result, latest] if result and not latest.location else [latest]
+    rows = _repacked(root, rows)
+    root.rewrite(Segment.from_lines(to_lines(rows)))
     live: dict[str, set[str]] = defaultdict(set)
-    for row in root.manifest.rows():
+    for row in rows:
         if row.location:
             live[row.folder] |= {row.location, escape(row.name)}
     needed = {folder.partition("/")[0] for folder in live} | {root.state["current"]}

@@ -1,6 +1,6 @@
 """The store's root and its generations. Rewriting the root is what commits any change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -14,8 +14,9 @@ from ebem_dist.store import format1
 from ebem_dist.store.bundles import BACKUP, read_either, write_bundle, write_twice
 from ebem_dist.store.folder import METADATA, Damaged, Folder, StoreError
 from ebem_dist.store.lease import Lease
-from ebem_dist.store.manifest import Manifest, parse_segment, segment_bytes, write_segments
+from ebem_dist.store.manifest import Manifest
 from ebem_dist.store.records import Record
+from ebem_dist.store.segments import ROWS, Segment, to_lines
 
 if TYPE_CHECKING:
     from ebem_dist.model.record import FittedModel
@@ -207,18 +208,21 @@ class Root:
         while True:
             try:
                 if self.format == 1:
-                    return Manifest(format1.read_records(self.folder, self.state["current"]))
-                return Manifest(self.rows("manifest"))
+                    return Manifest(
+                        Segment.from_lines(
+                            to_lines([*format1.read_records(self.folder, self.state["current"])])
+                        )
+                    )
+                return Manifest(self.segments("manifest"))
             except Damaged:
                 state = _BLANK | (_state(self.folder) or {})
                 if self.lease is not None or state == self.state:
                     raise
                 self.state = state  # A run joined the segments while they were being read.
 
-    def rows(self, log: str) -> Iterator[Record]:
+    def segments(self, log: str) -> list[Segment]:
         """Those of "manifest", or of "building_manifest"."""
-        for name in self.state[log]:
-            yield from parse_segment(read_either(self.folder, f"manifest/{name}", segment_bytes))
+        return [read_either(self.folder, f"manifest/{n}", Segment.read) for n in self.state[log]]
 
     def run_names(self) -> list[str]:
         """Oldest first."""
@@ -254,27 +258,30 @@ class Root:
 
     def _migrate(self) -> None:
         """Add what format 2 needs beside the labels. Until the commit, it is still format 1."""
-        rows, runs, current = list(self.manifest.rows()), self.run_names(), self.current
+        rows, runs, current = self.manifest.compacted(), self.run_names(), self.current
         if current is not None:
             if model := current.model:
                 from ebem_dist.store.model_schema import encode
 
                 format1.add_record(self.folder, f"{current.name}/model", encode(model))
             current.change()
-        segments = write_segments(self.folder, rows)
+        segments = [segment.write(self.folder) for segment in rows]
         self.state |= {"format": FORMAT, "manifest": segments, "runs": runs, "building": None}
 
-    def append(self, rows: Sequence[Record]) -> None:
-        """Add to the manifest; or, while a generation is being built, to what it will publish."""
-        if rows:
+    def append(self, blocks: Iterable[bytes]) -> None:
+        """Add rows, given as blocks of JSON lines, in one commit.
+
+        While a generation is being built, they go to what it will publish.
+        """
+        if segments := [segment for lines in blocks for segment in Segment.from_lines(lines)]:
             self.check_lease()
             manifest, log = (
                 self.manifest,
                 "building_manifest" if self.state["building"] else "manifest",
             )
-            self.commit(**{log: self.state[log] + write_segments(self.folder, rows)})
-            if log == "manifest":
-                manifest.apply(rows)
+            self.commit(**{log: self.state[log] + [one.write(self.folder) for one in segments]})
+            for segment in segments if log == "manifest" else ():
+                manifest.add(segment)
 
     def begin(self, attributes: dict[str, Any]) -> Generation:
         """A new generation beside the current one, in place of any that was being built."""
@@ -297,18 +304,19 @@ class Root:
     def publish(self) -> None:
         """Make the generation that was being built the current one, with all its records."""
         if name := self.state["building"]:
-            self.manifest.apply(self.rows("building_manifest"))
+            for segment in self.segments("building_manifest"):
+                self.manifest.add(segment)
             segments = self.state["manifest"] + self.state["building_manifest"]
             self.commit(current=name, building=None, manifest=segments, building_manifest=[])
 
     def compact(self) -> None:
-        if len(self.state["manifest"]) > _MOST_SEGMENTS + len(self.manifest.records) // 20_000:
-            self.rewrite(list(self.manifest.rows()))
+        if len(self.state["manifest"]) > _MOST_SEGMENTS + len(self.manifest) // ROWS:
+            self.rewrite(self.manifest.compacted())
 
-    def rewrite(self, rows: list[Record]) -> None:
+    def rewrite(self, segments: list[Segment]) -> None:
         """Replace the whole manifest. Readers that are under way start again."""
-        self.commit(manifest=write_segments(self.folder, rows))
-        self.manifest = Manifest(rows)
+        self.commit(manifest=[segment.write(self.folder) for segment in segments])
+        del self.manifest
         used = {METADATA, *self.state["manifest"], *self.state["building_manifest"]}
         self.remove(
             [f"manifest/{n}" for n in (self.folder / "manifest").children() if n not in used]

@@ -1,7 +1,6 @@
 """Finding damage in a store, and what can be done about it without the inputs."""
 
-import itertools
-import random
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -20,9 +19,9 @@ from ebem_dist.store.folder import (
     is_sealed,
 )
 from ebem_dist.store.images import layer_folder
-from ebem_dist.store.manifest import segment_bytes
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Root
+from ebem_dist.store.segments import Segment, to_lines
 
 
 @dataclass
@@ -55,14 +54,14 @@ def find_damage(root: Root, seconds: float = np.inf) -> Damage:
     if root.format > 1 and root.state["generations"]:
         _check_copies(root, "", Folder.required_node, damage, deep=False)
     for name in root.state["manifest"]:
-        _check_copies(root, f"manifest/{name}", segment_bytes, damage)
+        _check_copies(root, f"manifest/{name}", Segment.read, damage)
     check_generation(root.state["current"] or "")
     if any(path.startswith("manifest/") for path in damage.lost):
         return damage
-    results = [row for row in root.manifest.rows(superseded=False) if row.location]
-    first, deadline = random.randrange(len(results) or 1), time.monotonic() + seconds
+    names = list(root.manifest)
+    first, deadline = secrets.randbelow(len(names) or 1), time.monotonic() + seconds
     packs: dict[tuple[str, str | None], bool] = {}
-    for record in itertools.chain(results[first:], results[:first]):
+    for record in filter(None, map(root.manifest.result, names[first:] + names[:first])):
         if time.monotonic() > deadline:
             break
         check_generation(record.generation)
@@ -80,10 +79,10 @@ def mend(root: Root, damage: Damage) -> None:
         # Their inputs become new to the store, and so are labelled again.
         root.commit(manifest=[name for name in root.state["manifest"] if name not in lost])
     cause = "its stored result is damaged; run the job again, with this input, to mend it"
-    latest = (root.manifest.records[record.name] for record in damage.results)
+    latest = (root.manifest[record.name] for record in damage.results)
     if rows := [replace(row, status="failed", cause=cause) for row in latest if row.cause != cause]:
         root.abandon()
-        root.append(rows)
+        root.append([to_lines(rows)])
 
 
 def _check_copies(

@@ -55,12 +55,12 @@ def test_a_refit_keeps_settings_until_they_are_reset(run):
     [
         ({"features": "raw"}, "--features differs"),
         ({"coarseness": 2}, "no effect without --regions"),
-        ({"refit": True, "regions": True}, "--reset features"),
+        ({"refit": True, "regions": True}, "--reset k"),
         ({"update": True, "smooth": True}, "Run first with the new settings"),
     ],
 )
 def test_what_would_be_ignored_is_refused(run, settings, message):
-    run(features="lab")
+    run(features="lab", k=3)
     with pytest.raises(EbemError, match=message):
         run(**settings)
 

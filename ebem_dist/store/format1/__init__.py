@@ -35,6 +35,8 @@ def generation_attributes(stored: dict[str, Any], name: str, kind: str) -> dict[
         settings["model"] |= {"max_components": 16, "stop": "gap"}
     for group, own in settings.items():
         own |= stored["settings"][group]
+    if kind != IMAGES or settings["model"]["regions"] or "model" in settings["model"]:
+        del settings["model"]["features"]  # It had no meaning there.
     return stored | {"settings": settings, "numbering": name, "lineage": name, "action": "fit"}
 
 

@@ -1,0 +1,71 @@
+"""The manifest's index of rows against the plain reading of its log."""
+
+import itertools
+from dataclasses import replace
+
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from ebem_dist.store.manifest import Manifest
+from ebem_dist.store.records import Record
+from ebem_dist.store.segments import Segment, to_lines
+
+names, fingerprints = st.sampled_from(["a", "b", "\udce9"]), st.sampled_from("12")
+results = st.builds(
+    Record,
+    names,
+    fingerprints,
+    st.sampled_from(["done", "removed"]),
+    location=st.sampled_from("xy"),
+    counts=st.just((0, 5)),
+)
+others = st.builds(
+    Record, names, fingerprints, st.sampled_from(["pending", "failed", "empty", "forgotten"])
+)
+
+
+def places():
+    """A row repeats its input's last result, as after a move, or has one in a place of its own."""
+    last, numbers = {}, itertools.count()
+
+    def placed(row):
+        if row.location and (row.location == "y" or not last.get(row.name)):
+            last[row.name] = f"place {next(numbers)}"
+        elif not row.location:
+            last[row.name] = None
+        return replace(row, location=last[row.name])
+
+    return placed
+
+
+def plainly(rows):
+    latest, earlier = {}, {}
+    for row in rows:
+        old = latest.pop(row.name, None)
+        if row.status == "forgotten":
+            earlier.pop(row.name, None)
+            continue
+        if old and old.location:
+            if row.status in ("pending", "failed") and row.fingerprint == old.fingerprint:
+                row = replace(old, status=row.status)
+            elif row.location != old.location:
+                earlier.setdefault(row.name, []).append(old.location)
+        latest[row.name] = row
+    return latest, earlier
+
+
+@seed(0)
+@settings(max_examples=150, deadline=None, database=None)
+@given(st.lists(st.lists(results | others, min_size=1, max_size=4), max_size=4))
+def test_any_log_reads_the_same_before_and_after_compaction(parts):
+    placed = places()
+    parts = [[placed(row) for row in part] for part in parts]
+    latest, earlier = plainly(row for part in parts for row in part)
+    whole = Manifest(segment for part in parts for segment in Segment.from_lines(to_lines(part)))
+    for manifest in (whole, Manifest(whole.compacted())):
+        assert dict(manifest) == latest
+        assert sorted(manifest.fields("status", "counts")) == sorted(
+            (r.name, r.status, r.counts) for r in latest.values()
+        )
+        for name in latest:
+            assert [one.location for one in manifest.earlier(name)] == earlier.get(name, [])
