@@ -1,5 +1,6 @@
 """Matplotlib figures. Given no axes, each makes a pyplot figure of its own."""
 
+import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -204,6 +205,10 @@ def _draw_curves(
     peaks, steps = weights / np.sqrt(2 * np.pi * variances), np.linspace(-4, 4, 81)
     for mean, variance, peak, colour in zip(means, variances, peaks, colours, strict=True):
         ax.plot(mean + steps * np.sqrt(variance), peak * np.exp(-(steps**2) / 2), color=colour)
+    # A spike, as of a black background, is cut short so that the others can be seen.
+    if peaks.max() > 20 * np.median(peaks):
+        peaks = peaks.clip(max=4 * np.median(peaks))
+        ax.set_ylim(0, 1.1 * peaks.max())
     return np.column_stack([means, peaks])
 
 
@@ -213,4 +218,5 @@ def _direction(axis: Array, fitted: FittedModel) -> str:
     shares = axis * np.sqrt(mixture.pooled(mixture.without()).covariances[0].diagonal())
     chosen = sorted(np.argsort(-abs(shares))[:3])
     terms = [f"{shares[i]:+.2f} {feature_names(fitted)[i][:16]}" for i in chosen]
-    return "  ".join(terms) + " …" * (len(axis) > 3)
+    text = " ".join([*terms, "…"] if len(axis) > 3 else terms)
+    return textwrap.fill(text, 38, break_on_hyphens=False)

@@ -48,7 +48,9 @@ class InputTable:
         if store.legend():
             unexplained = np.where(done, [record.unexplained_share for record in records], np.nan)
             unlike, unusual = unlike_the_rest(shares)
-            columns |= {"Unexplained": unexplained, "Unlike the rest": unlike}
+            columns["Unexplained"] = unexplained
+            if np.isfinite(unlike).any():
+                columns["Unlike the rest"] = unlike
             rank = np.fmax(unexplained, unlike)
         elif is_regions(store):
             rank = columns["Regions"] = np.array(list(map(regions_in, records)), np.int64)

@@ -1,37 +1,36 @@
 """The report's sections on what was measured: scores, objects, and each run's shares and drift."""
 
-import os
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ebem_dist.analysis.evaluation import evaluate
+from ebem_dist.analysis.evaluation import Evaluation
 from ebem_dist.analysis.objects import size_histograms
 from ebem_dist.display.text import percent
-from ebem_dist.fs import redact
 from ebem_dist.report import charts
 from ebem_dist.result import Store
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_RUNS = 100, 60, 365
-_SCORES = {
+_TITLES = {
     "accuracy": "Accuracy",
     "kappa": "Kappa",
     "mean_iou": "Mean IoU",
     "mean_dice": "Mean Dice",
     "f_measure": "F-measure",
     "ari": "ARI",
+    "iou": "IoU",
+    "dice": "Dice",
+    "trained_on": "trained on",
 }
 
 
-def scores(store: Store, truth: str | os.PathLike[str]) -> dict[str, Any]:
-    found = evaluate(store, truth)
+def scores(found: Evaluation) -> dict[str, Any]:
     confusion = found.confusion.rename_axis("true class").reset_index()
     shares = found.confusion.div(found.confusion.sum(axis=1), axis=0).to_numpy()
     return {
-        "truth": redact(os.fspath(truth)),
         "notes": [*found.notes, *(f"{name}: {why}" for name, why in found.failures.items())][:20],
-        "overall": {_SCORES[name]: _text(value) for name, value in found.overall._asdict().items()},
+        "overall": {_TITLES[name]: _text(value) for name, value in found.overall._asdict().items()},
         "tables": {
             "By class": _table(found.classes),
             "True classes and labels": _table(confusion, np.c_[np.zeros(len(shares)), shares]),
@@ -97,7 +96,7 @@ def _table(frame: pd.DataFrame, shading: Any = None) -> dict[str, Any]:
     shades = np.zeros(frame.shape) if shading is None else np.sqrt(shading).round(2)
     cells = zip(shown.itertuples(index=False), shades.tolist(), strict=False)
     return {
-        "titles": [_SCORES.get(title, str(title)) for title in shown.columns],
+        "titles": [_TITLES.get(title, str(title)) for title in shown.columns],
         "rows": [list(zip(map(_text, row), own, strict=False)) for row, own in cells],
         "whole": None if shown.shape == frame.shape else frame.shape,
     }

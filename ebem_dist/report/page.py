@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ebem_dist.analysis.evaluation import Evaluation
 from ebem_dist.display.markup import render
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.exports.destination import drafting, local_path, taken
@@ -29,16 +30,16 @@ _DATA_BYTES, _TABLE_BYTES = 14e6, 10e6
 def write_report(
     store: Store | str | os.PathLike[str],
     path: str | os.PathLike[str],
-    truth: str | os.PathLike[str] | None = None,
+    scores: Evaluation | None = None,
 ) -> Path:
     """Write a store's report, and return its path. Only an earlier report is replaced.
 
-    With a `truth`, as `evaluate` takes it, the report has scores.
+    `scores` are what `evaluate` gives for the store.
     """
     store, target = open_store(store), local_path(path)
     with drafting(target) as draft:
         check_free(target)
-        draft.write_text(page_html(store, InputTable.of(store), truth, served=False), "utf-8")
+        draft.write_text(page_html(store, InputTable.of(store), scores, served=False), "utf-8")
     return target
 
 
@@ -53,11 +54,9 @@ def check_free(target: Path) -> None:
 
 
 @quiet_decoders()
-def page_html(
-    store: Store, table: InputTable, truth: str | os.PathLike[str] | None, served: bool
-) -> str:
+def page_html(store: Store, table: InputTable, scores: Evaluation | None, served: bool) -> str:
     """A page that is `served` lists every input, and asks its server for the pictures."""
-    facts, scores = describe(store), measurements.scores(store, truth) if truth else None
+    facts = describe(store)
     fitted = store.fitted() if store.legend() else None
     rows, size = table.packed(math.inf if served else _TABLE_BYTES)
     listed = len(rows["names"])
@@ -99,7 +98,7 @@ def page_html(
         done=len(store.names),
         total=sum(store.totals[1:]),
         inputs={"total": len(table.records), "listed": listed, "standing_out": table.standing_out},
-        scores=scores,
+        scores=scores and measurements.scores(scores),
         objects=measurements.objects(store),
         runs=measurements.runs(store),
         failures=dict(islice(failures.items(), _LISTED)),
@@ -142,7 +141,7 @@ def _flags(settings: Mapping[str, Any]) -> list[str]:
     """As they would be typed."""
     words = []
     for name, value in settings.items():
-        for one in value if isinstance(value, list) else [value]:
+        for one in value if isinstance(value, list | tuple) else [value]:
             switch = flag(name if one else f"no_{name}")
             words.append(switch if isinstance(one, bool) else f"{flag(name)} {one}")
     return words

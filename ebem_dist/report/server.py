@@ -10,6 +10,7 @@ from typing import Any
 
 from tornado import httpserver, netutil, web
 
+from ebem_dist.analysis.evaluation import Evaluation
 from ebem_dist.display.previews import SIDE, Preview
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.errors import UsageError
@@ -82,7 +83,9 @@ class _Pictures:
         return await asyncio.wrap_future(self._threads.submit(read))
 
 
-async def serve(store: Store, truth: str | None, port: int, announce: Callable[[str], Any]) -> None:
+async def serve(
+    store: Store, scores: Evaluation | None, port: int, announce: Callable[[str], Any]
+) -> None:
     """Serve until cancelled. `announce` is given the link, once it works."""
     try:
         sockets = netutil.bind_sockets(port, _LOOPBACK)
@@ -93,7 +96,7 @@ async def serve(store: Store, truth: str | None, port: int, announce: Callable[[
     table, token = InputTable.of(store), secrets.token_urlsafe(24)
     application = web.Application(
         [("/", _Page), ("/picture", _Picture)],
-        page=await asyncio.to_thread(page_html, store, table, truth, served=True),
+        page=await asyncio.to_thread(page_html, store, table, scores, served=True),
         pictures=_Pictures(store, table),
         token=token,
         log_function=lambda _: None,  # Each line would hold the token.

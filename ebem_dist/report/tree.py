@@ -81,7 +81,7 @@ def _cut(overlaps: Array, labels: Sequence[Label]) -> dict[str, Any]:
     classes = []
     for number, column in enumerate(overlaps.T, 1):
         parts = [
-            f"{'' if share > (1 - _NAMED) * size else 'part of '}{label.number}"
+            f"{'' if share > (1 - _NAMED) * size else 'part of '}label {label.number}"
             for label, share, size in zip(labels, column, sizes, strict=True)
             if share > _NAMED * min(size, column.sum())
         ]

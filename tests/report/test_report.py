@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from conftest import COLOURS, picture, write_photos
 from matplotlib.figure import Figure
 from naive import blobs
@@ -18,6 +19,7 @@ from PIL import Image
 from report_stores import SCRIPT, enlarged, odd_photos
 
 from ebem_dist import EBEM, edit_classes, fit, label, segment, write_report
+from ebem_dist.cli import cli
 from ebem_dist.display.markup import legend_table
 from ebem_dist.display.profiles import Profiles
 from ebem_dist.errors import UsageError
@@ -141,6 +143,7 @@ def test_reports_of_other_jobs(tmp_path, out, client, options, sections):
     shown = page.picture_of("0.png")
     assert_array_equal(labels_in(shown["patches"][0]), store.labels()[...])
     assert shown["patches"][0]["original"]
+    assert ("--group 2" in page.texts["code"]) == ("group" in options)
     assert (shown["legend"] is None) == ("labels" in sections)
 
 
@@ -172,7 +175,9 @@ def test_scores_objects_and_joined_classes(tmp_path, out, client):
     photos, masks = write_photos(tmp_path / "in", 1), write_photos(tmp_path / "masks", 0)
     Image.fromarray(picture(0)[1].astype(np.uint8) + 1).save(masks / "0.png")
     store = segment(photos, out, client=client, objects=True)
-    page = Page(write_report(store, tmp_path / "report.html", masks).read_text())
+    arguments = ["report", out, "-o", tmp_path / "report.html", "--truth", masks]
+    assert CliRunner().invoke(cli, map(str, arguments), catch_exceptions=False).exit_code == 0
+    page = Page((tmp_path / "report.html").read_text())
     assert page.texts["dd"].count("1.000") == 6
     assert {str(n) for n in store.objects.groupby("label").size()} <= set(page.texts["td"])
     edit_classes(out, names={1: "dark"}, joins=[[1, 2]])
