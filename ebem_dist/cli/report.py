@@ -75,7 +75,7 @@ def view(store: str, port: int, **truth: Any) -> None:
 @click.command()
 @click.option("-o", "--output", default="ebem-demo", metavar="DIR", help="[ebem-demo]")
 def demo(output: str) -> None:
-    """Segment three sample photographs, offline, and leave a picture and a report."""
+    """Segment a sample of stained tissue, offline, and leave a picture and a report."""
     from ebem_dist.report.demo import Demo
 
     files = Demo(output)

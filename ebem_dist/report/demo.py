@@ -1,11 +1,13 @@
-"""The files of `ebem demo`: sample images, and a picture and a report of their result."""
+"""The files of `ebem demo`: a sample image, and a picture and a report of its result."""
 
 import os
 import shutil
 from importlib.resources import as_file, files
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from ebem_dist.display.pictures import palette
 from ebem_dist.display.previews import Preview
@@ -14,8 +16,8 @@ from ebem_dist.exports.destination import Destination, taken
 from ebem_dist.report.page import check_free, write_report
 from ebem_dist.result import Store, open_store
 
-SAMPLES = ("astronaut.png", "coffee.png", "rocket.jpg")
-"""In scikit-image's wheel; most of its other samples are downloaded."""
+SAMPLES = ("ihc.png",)
+"""Stained glands of a colon. It is in scikit-image's wheel, unlike most of its samples."""
 
 
 class Demo:
@@ -57,20 +59,24 @@ def _is_demo(location: Path) -> bool:
 
 
 def _sheet(store: Store) -> Figure:
-    """A column for each image."""
-    figure = Figure((11, 7.5), layout="compressed")
-    for name, column in zip(store.names, figure.subplots(3, len(store.names)).T, strict=True):
-        seen, legend = Preview(store, name), store.legend(name)
-        view = seen.overview
-        if view.values is None or seen.shading is None:
-            raise EbemError(f"Cannot show {name}: {seen.note}.")
-        shown = {
-            "Original": seen.shading(view.values),
-            "Labels": palette(legend)[view.labels],
-            "Mean colours": palette(legend, mean=True)[view.labels],
-        }
-        for ax, (title, picture) in zip(column, shown.items(), strict=True):
-            ax.imshow(picture)
-            ax.set(xticks=[], yticks=[], ylabel=title)
-            ax.label_outer()
+    """The original, its labels with their shares, and the labels in their mean colours."""
+    seen, legend = Preview(store, store.names[0]), store.legend()
+    view = seen.overview
+    if view.values is None or seen.shading is None:
+        raise EbemError(f"Cannot show {store.names[0]}: {seen.note}.")
+    shown = {
+        "Stained tissue": seen.shading(view.values),
+        f"The {len(legend)} labels that were found": palette(legend)[view.labels],
+        "Each label in its mean colour": palette(legend, mean=True)[view.labels],
+    }
+    figure = Figure((12, 4.8), layout="constrained")
+    for ax, (title, picture) in zip(figure.subplots(1, 3), shown.items(), strict=True):
+        ax.imshow(picture)
+        ax.set_title(title)
+        ax.set_axis_off()
+    shares = np.array(store.totals) / sum(store.totals)
+    keys = [
+        Patch(color=one.colour, label=f"{one.number}: {shares[one.number]:.0%}") for one in legend
+    ]
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
     return figure
