@@ -61,7 +61,7 @@ def test_the_settings_page_is_current():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
@@ -90,7 +90,7 @@ def workplace(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/images.md", "docs/points.md", "docs/results.md"]
+    "page", ["README.md", "docs/images.md", "docs/nightly.md", "docs/points.md", "docs/results.md"]
 )
 def test_examples_run(page, workplace):
     names, ran = {}, 0
