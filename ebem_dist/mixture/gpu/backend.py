@@ -38,7 +38,8 @@ class Backend:
                 f"PyTorch {torch.__version__} finds none; check nvidia-smi, and that this PyTorch "
                 "is a build for CUDA"
             )
-        return cls("cuda", torch.cuda.get_device_name(), fused)
+        # By number, since each thread has a current device of its own.
+        return cls(f"cuda:{torch.cuda.current_device()}", torch.cuda.get_device_name(), fused)
 
     def hold(self, blocks: Sequence[Block]) -> "Resident":
         self._trust(blocks[0].tiles.shape[1], blocks[0].tiles.dtype)

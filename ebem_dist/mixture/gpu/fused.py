@@ -18,6 +18,7 @@ WIDEST = 64
 """Wider tiles and whiteners overflow the shared memory of many GPUs."""
 SPAN = 4096
 """Points summed in float32 before float64 takes over. The number of points is a multiple of it."""
+OPTIONS = {"num_warps": 4, "enable_fp_fusion": True}
 
 
 @triton.jit
@@ -124,15 +125,16 @@ def step(terms: Terms) -> int:
 
 def sweep(planes: Tensor, weights: Tensor, terms: Terms) -> Sweep:
     (d, n), count, stride = planes.shape, len(terms.means), planes.stride(0)
-    constants = shape(d)
+    constants = shape(d) | OPTIONS
     tiles, spans = n // constants["B"], n // SPAN
     nearest, factors, expected = (planes.new_empty(n) for _ in range(3))
     shares = nearest, planes.new_empty(n, dtype=torch.int32), factors
     totals, sums = planes.new_empty(tiles, 2), planes.new_zeros(spans, count, d + 1, d + 1)
-    normalise[(tiles,)](
-        planes, weights, *terms, *shares, expected, totals, stride, count, **constants
-    )
-    moments[(count, spans)](planes, *terms[:3], *shares, sums, stride, SPAN, **constants)
+    with torch.cuda.device_of(planes):
+        normalise[(tiles,)](
+            planes, weights, *terms, *shares, expected, totals, stride, count, **constants
+        )
+        moments[(count, spans)](planes, *terms[:3], *shares, sums, stride, SPAN, **constants)
     statistics = planes.new_zeros(count + 1, d + 1, d + 1, dtype=torch.float64)
     statistics[:-1] = sums.sum(0, dtype=torch.float64)
     statistics[-1, :2, 0] = totals.sum(0, dtype=torch.float64)
