@@ -19,15 +19,16 @@ _CHANCE = 3.5
 
 
 def least_gaussian(sample: Array) -> tuple[Array, float]:
-    """The (n, JOINT_AXES) least Gaussian of a set of uncorrelated axes, and the others' gaps.
+    """The least Gaussian JOINT_AXES of a set of uncorrelated axes, and the others' gaps.
 
     The set is the principal axes, which show clusters that differ in many columns, or else the
     decorrelated columns, which show those that differ in a few.
     """
-    centred = sample - sample.mean(axis=0)
+    centred = sample - sample[0]  # A constant column is then exactly zero.
+    centred -= centred.mean(axis=0)
     centred /= centred.std(axis=0) + 1e-300
     variances, axes = principal_axes(centred)
-    count = max(int((variances > 1e-10 * variances[0]).sum()), JOINT_AXES)
+    count = max(int((variances > 1e-10 * variances[0]).sum()), 1)
     principal = centred @ axes[:, :count] / np.sqrt(variances[:count] + 1e-20)
     sets = [principal, principal @ axes.T] if count == sample.shape[1] else [principal]
     scored = [(_plain_gaps(one), one) for one in sets]

@@ -140,8 +140,11 @@ def _resolution(summary: Summary, profile: Profile, options: FitOptions) -> Arra
         least = np.maximum(profile.lattice(12, whole=False) / 2, PIXEL_RESOLUTION * span)
     else:
         least = profile.lattice(4, whole=True) / 2
-    # In a photograph, a clipped channel marks a thing of its own, such as the sky.
-    return least if options.pixels and d <= 3 else np.maximum(least, pile_widths(summary, profile))
+    # In a photograph, a clipped channel marks a thing of its own, such as the sky. And a
+    # tied or spherical covariance cannot flatten onto a pile.
+    if (options.pixels and d <= 3) or options.covariance_type in ("tied", "spherical"):
+        return least
+    return np.maximum(least, pile_widths(summary, profile))
 
 
 def _coordinates(

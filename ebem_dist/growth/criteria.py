@@ -1,4 +1,4 @@
-"""The criteria that choose among mixtures. Each gives a cost, and may call a mixture good enough."""
+"""The criteria that choose among mixtures. Each gives a cost, and names components to split."""
 
 import math
 from collections.abc import Callable
@@ -51,10 +51,6 @@ class Criterion:
         """About the least gain, in nats per point, for which a component is worth having."""
         return mdl_price(family, n)
 
-    def is_met(self, survey: Survey) -> bool:
-        """Whether to stop at this mixture without looking further."""
-        return False
-
     def suspects(self, survey: Survey) -> list[int]:
         """The components that may be split, likeliest first."""
         return survey.ranking
@@ -100,6 +96,8 @@ def _noise_is_dense(mixture: Mixture, log_likelihood: float) -> bool:
     )
 
 
+_USUAL_NOISE = 0.15
+"""Each row left to noise beyond this share costs a nat, or a thin, wide cluster would go there."""
 _FEWEST_CHARGED = 200
 """MMDL and MML make small components so cheap that a search would find some in any Gaussian."""
 
@@ -145,6 +143,7 @@ class Length(Criterion):
         length = LENGTHS[self.name](mixture.weights * n, family, n)
         length += 2 * math.log(n) if mixture.noise else 0
         penalty = (self.factor * length + _optimism(mixture, family, n)) / n
+        penalty += max(mixture.noise - _USUAL_NOISE, 0)
         # Halving a component adds its weight to this entropy, and so pays `least_gain` per point.
         bits = -float(mixture.weights @ np.log2(mixture.weights))
         penalty += self.least_gain * bits * n / (n + 10_000)
@@ -193,14 +192,10 @@ class Gaussianity(Criterion):
     def penalty(self, mixture: Mixture, family: Family, n: float) -> float:
         return 0.0
 
-    def is_met(self, survey: Survey) -> bool:
-        return not self.suspects(survey)
-
     def suspects(self, survey: Survey) -> list[int]:
-        short = len(survey.mixture) < self.fewest
-        if short or (not self.strays_only and self.value(survey) >= self.threshold):
+        if len(survey.mixture) < self.fewest or self._is_over(survey):
             return survey.ranking
-        chosen = self._stand_out(survey) | self._have_strays(survey)
+        chosen = self._stand_out(survey, self.outlier / 2) | self._have_strays(survey)
         return [k for k in survey.ranking if chosen[k]]
 
     def needed_gain(self, survey: Survey, k: int, halves: Mixture) -> float:
@@ -210,23 +205,26 @@ class Gaussianity(Criterion):
         """
         if len(survey.mixture) < self.fewest or self._have_strays(survey)[k]:
             return -math.inf
-        # Among grey values a minor phase can be a mere shoulder. Elsewhere it is a hump of its own.
-        minor = self._stand_out(survey)[k] and (halves.dimension == 1 or _overlapping(halves) < 0.5)
-        own = self.outlier * survey.mixture.weights[k] if minor else math.inf
-        return min(self.threshold / 8, own)
+        usual, plain = self.threshold / 8, self._stand_out(survey, self.outlier)[k]
+        # A minor phase is a hump of its own, or among grey values perhaps a mere shoulder.
+        if _overlapping(halves) < 0.5 or (plain and halves.dimension == 1):
+            return min(usual, self.outlier * float(survey.mixture.weights[k]))
+        return usual if plain or self._is_over(survey) else math.inf
 
-    def _stand_out(self, survey: Survey) -> Array:
-        """Which components are plainly not Gaussian by themselves."""
-        plain = survey.gaps > self.outlier + 2 * survey.gap_errors
+    def _is_over(self, survey: Survey) -> bool:
+        return not (self.strays_only or self.is_under(survey.mixture, survey.gaps))
+
+    def _stand_out(self, survey: Survey, gap: float) -> Array:
+        """Which components have this gap by themselves, beyond chance."""
+        plain = survey.gaps > gap + 2 * survey.gap_errors
         result: Array = plain & (survey.mixture.weights > 0.01) & (not self.strays_only)
         return result
 
     def _have_strays(self, survey: Survey) -> Array:
-        result: Array = (survey.strays > _LEAST_STRAY) & (self.outlier < math.inf)
+        heeded = self.outlier < math.inf and not survey.mixture.noise
+        result: Array = (survey.strays > _LEAST_STRAY) & heeded
         return result
 
-    def value(self, survey: Survey) -> float:
-        if self.log_volume is None:
-            return survey.gaussianity
-        ratios = survey.gaps / (survey.mixture.entropies + self.log_volume)
-        return float(survey.mixture.weights @ ratios)
+    def is_under(self, mixture: Mixture, gaps: Array) -> bool:
+        terms = gaps if self.log_volume is None else gaps / (mixture.entropies + self.log_volume)
+        return bool(mixture.weights @ terms < self.threshold)

@@ -13,10 +13,11 @@ from ebem_dist.grouping.tree import ClassTree, class_tree
 from ebem_dist.growth import notes, schedule
 from ebem_dist.growth.context import FitContext
 from ebem_dist.growth.criteria import Gaussianity, Length
+from ebem_dist.growth.moves.reseeding import seeds
 from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.result import FitResult, Step, Stop
 from ebem_dist.growth.schedule import Sample, Stage
-from ebem_dist.growth.search import GrowthSearch, State
+from ebem_dist.growth.search import GrowthSearch, State, may_pay
 from ebem_dist.growth.selection import useful_columns
 from ebem_dist.growth.starts import STARTS
 from ebem_dist.mixture.block import Frame
@@ -111,7 +112,7 @@ class _Growth:
         for index, sample in enumerate(samples[1:]):
             stage = schedule.on_sample(sample, self.context, self.options, False, self.threads)
             search = self._continue(search, stage)
-            if index == 0 and self.options.tuning.completes:
+            if index == 0 and stage.thorough and self.options.tuning.completes:
                 search = self._complete(search)
         if len(summary.rows) < summary.size:
             data = self.source.data(self.context.raw_frame, summary.total)
@@ -161,30 +162,26 @@ class _Growth:
         """The search on the first sample, under the covariance type that does best there."""
         options, context = self.options, self.context
 
-        def under(context: FitContext) -> tuple[GrowthSearch, list[Step]]:
-            self.history = []
-            if options.start is not None:
-                start = context.coordinates.standardise(options.start)
-            else:
+        def under(name: str, start: Mixture | None = None) -> tuple[GrowthSearch, list[Step]]:
+            own, self.history = context.with_covariance(name), []
+            if start is None:
                 rows, weights = self._some_rows(4096)
-                start = context.family.gaussians(rows, weights[None])
+                start = own.family.gaussians(rows, weights[None])
+            stage = schedule.on_sample(sample, own, options, True, self.threads)
             if options.noise and not start.noise:
-                start = start.with_noise(0.05, context.noise_log_density)
-            stage = schedule.on_sample(sample, context, options, True, self.threads)
-            return self._search(context, stage, start, "start"), self.history
+                if not own.criterion.reconsiders:
+                    # Splits cannot win a cluster back from the noise, so at first it is very faint.
+                    faint = start.with_noise(0.05, own.noise_log_density - 6)
+                    start = self._search(own, stage, faint, "start").best.fit.mixture
+                start = start.with_noise(0.05, own.noise_log_density)
+            return self._search(own, stage, start, "start"), self.history
 
-        results = {self.covariance_type: under(context)}
-        full = results[self.covariance_type][0]
-        n, d = (
-            full.stage.observations * self.summary.size / len(sample[0]),
-            len(context.family.blur),
-        )
+        given = options.start and context.coordinates.standardise(options.start)
+        results = {self.covariance_type: under(self.covariance_type, given)}
         free = options.covariance_type == "auto" and isinstance(context.criterion, Length)
-        scarce = d > 2 and n < _SCARCE * context.family.parameters(full.best.count + 1)
-        if free and scarce and options.tuning.simpler_covariances:
-            # With hardly more points than columns, any cloud looks split along some direction.
-            for name in ("diag", "tied") if full.stage.observations > 8 * d else ("diag",):
-                results[name] = under(context.with_covariance(name))
+        if free and len(sample[0]) == self.summary.size and options.tuning.simpler_covariances:
+            for name, start in _simpler_forms(results["full"][0], context).items():
+                results[name] = under(name, start or given)
         self.covariance_type = min(results, key=lambda name: results[name][0].best.cost)
         search, self.history = results[self.covariance_type]
         self.context = context.with_covariance(self.covariance_type)
@@ -284,7 +281,10 @@ class _Growth:
             return Stop.CAP
         if count == options.min_components > 1:
             return Stop.MINIMUM
-        return Stop.GAUSSIAN if search.met else Stop.NO_GAIN
+        criterion, mixture = search.criterion, search.best.fit.mixture
+        if isinstance(criterion, Gaussianity) and criterion.is_under(mixture, search.gaps):
+            return Stop.GAUSSIAN
+        return Stop.NO_GAIN
 
     def _result(self, found: Fit, stop: Stop) -> FitResult:
         """From the last step of the history."""
@@ -348,3 +348,19 @@ class _Growth:
         alone = fit(Rows(column[:, None], weights), options)
         gain = alone.log_likelihood - alone.history[0].log_likelihood
         return gain if alone.tree and alone.tree.count == 1 else 0.0
+
+
+def _simpler_forms(full: GrowthSearch, context: FitContext) -> dict[str, Mixture | None]:
+    """Covariance types that may describe the data more briefly, each with its start if it has one."""
+    best, n, d = full.best, full.stage.observations, len(context.family.blur)
+    if d > 2 and n < _SCARCE * context.family.parameters(best.count + 1):
+        # With hardly more points than columns, any cloud looks split along some direction.
+        return dict.fromkeys(("diag", "tied") if n > 8 * d else ("diag",))
+    # Many small, alike clusters cannot each pay for a covariance, but together they pay for one.
+    family = context.with_covariance("tied").family
+    if fresh := seeds(full.survey(best.fit.mixture), family, n, context.criterion.most):
+        found = em(full.stage.data, fresh, family, full.stage.tol, 20)
+        cost = context.criterion.cost(*found[:2], family, n)
+        if may_pay(State("reseed", found, cost), best):
+            return {"tied": found.mixture}
+    return {}

@@ -34,6 +34,12 @@ class State(NamedTuple):
         return len(self.fit.mixture)
 
 
+def may_pay(fresh: State, best: State) -> bool:
+    """Whether a reseeded fit is worth pruning. Half its extra penalty counts, as some will go."""
+    gain = fresh.fit.log_likelihood - best.fit.log_likelihood
+    return gain > fresh.cost.length - best.cost.length
+
+
 @dataclass
 class GrowthSearch:
     stage: Stage
@@ -48,8 +54,6 @@ class GrowthSearch:
     best: State = field(init=False)
     gaps: Array = field(init=False)
     """Of the best state's components."""
-    met: bool = field(default=False, init=False)
-    """Whether the criterion calls the best state good enough."""
     runner_up: State | None = field(default=None, init=False)
     """The last mixture that had more components than the best one, and did not pay."""
     capped: bool = field(default=False, init=False)
@@ -115,11 +119,7 @@ class GrowthSearch:
     def _afresh(self) -> bool:
         """Whether fresh seeds lead to a better state."""
         before = self.best
-        if (fresh := self._step(before, AFRESH)) is None:
-            return False
-        # Spare components will go, so half of what they cost is forgiven.
-        gain = fresh.fit.log_likelihood - before.fit.log_likelihood
-        if gain < fresh.cost.length - before.cost.length:
+        if (fresh := self._step(before, AFRESH)) is None or not may_pay(fresh, before):
             return False
         self._accept(fresh)
         self._backward(fresh)
@@ -127,7 +127,7 @@ class GrowthSearch:
 
     def _until_met(self) -> None:
         """The thesis's loop: one component more at a time, until the criterion is met."""
-        while not self.criterion.is_met(self.survey(self.best.fit.mixture)):
+        while self.criterion.suspects(self.survey(self.best.fit.mixture)):
             before = self.best.fit
             moves = self._proposals(before.mixture, FORWARD[self.options.growth][:1])
             if not moves:
@@ -141,7 +141,6 @@ class GrowthSearch:
             gain = reached.fit.log_likelihood - before.log_likelihood
             if gain < move.needed or not self._accept(reached):
                 return
-        self.met = True
 
     def _relocated(self, fit: Fit) -> Fit:
         """The likeliest mixture of the same size that splits and merges find from this one."""
@@ -168,7 +167,7 @@ class GrowthSearch:
             reached = self._state(batch[0].name, self._converge(self._make(batch, mixture)))
             if self._is_better(reached, current) or not self.stage.thorough:
                 return reached
-        if not moves or not (self.stage.thorough or current.count < self.criterion.fewest):
+        if not (moves and self._can_gamble(current.count)):
             return None
         rivals = [moves[i] for i in order[: self.options.tuning.rivals]]
         name, start = rivals[0].name, self._make(rivals[:1], mixture)
@@ -180,6 +179,13 @@ class GrowthSearch:
             winner = min(raced, key=lambda state: state.cost)
             name, start = winner.move, winner.fit.mixture
         return self._state(name, self._converge(start))
+
+    def _can_gamble(self, count: int) -> bool:
+        """Whether to try moves that promise nothing: if EM is quick, or the count demands it."""
+        work = self.stage.observations * count * self.family.component_parameters
+        given = self.criterion.fewest == self.criterion.most
+        quick = self.stage.thorough and (given or work < self.options.tuning.quick_work)
+        return quick or not self.criterion.fewest <= count <= self.criterion.most
 
     def _proposals(self, mixture: Mixture, proposers: list[Proposer]) -> list[Move]:
         options, noise = self.options, self.noise_log_density

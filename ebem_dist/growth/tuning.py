@@ -19,6 +19,8 @@ class Tuning:
     """On large data, look whether a few faint components make the mixture exact."""
     simpler_covariances: bool = True
     """Where rows are scarce, try diagonal and tied covariances too."""
+    quick_work: float = 2e8
+    """Rows times parameters, up to which moves that promise nothing are tried."""
     careful_from: float = 1 << 22
     """The pixels from which one model is worth a search that chance hardly sways, as on BSDS500."""
     without: tuple[str, ...] = ()

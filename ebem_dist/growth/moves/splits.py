@@ -22,7 +22,9 @@ def split(at: Position) -> Iterator[Move]:
         fresh = [k for k in suspects if k not in known]
         for move in _tried(at, known + (fresh if at.stage.careful else fresh[:2])):
             assert move.added is not None
-            yield move._replace(needed=at.criterion.needed_gain(survey, *move.removed, move.added))
+            needed = at.criterion.needed_gain(survey, move.removed[0], move.added)
+            if needed < math.inf:
+                yield move._replace(needed=needed)
     elif not at.options.tuning.screens:
         yield from _tried(at, suspects)
     else:
