@@ -1,6 +1,6 @@
 """The report of a store of 100,000 images: its size, and the time for Chromium to open it.
 
-The store is real for the photographs in DATA/bsds500. Its manifest is then extended in memory, by
+The store is real for the photographs in DATA/bsds500. Its manifest is then extended by
 records that reuse their pixels and have shares of their own.
 """
 
@@ -14,16 +14,22 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from ebem_dist import segment, write_report
+from ebem_dist import open_store, segment, write_report
+from ebem_dist.store.folder import Folder
+from ebem_dist.store.root import Root
+from ebem_dist.store.segments import to_lines
 
 
-def enlarge(store, count):
-    real, rng = list(store.records.values()), np.random.default_rng(0)
+def enlarged(store, count):
+    real, rng, copies = list(store.records.values()), np.random.default_rng(0), []
     for number in range(count - len(real)):
         record = real[number % len(real)]
         counts = (record.counts * rng.uniform(0.5, 1.5, len(record.counts))).astype(int)
         name = f"day {number // 500}/{rng.integers(1 << 32):08x}.jpg"
-        store.records[name] = replace(record, name=name, counts=tuple(counts.tolist()))
+        copies.append(replace(record, name=name, counts=tuple(counts.tolist())))
+    with Root.writing(Folder.at(store.url), store.kind) as root:
+        root.append([to_lines(copies)])
+    return open_store(store.url)
 
 
 def seconds_to_open(browser, path):
@@ -45,7 +51,7 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         store = segment(arguments.data / "bsds500/images", Path(folder, "out.zarr"))
-        enlarge(store, arguments.images)
+        store = enlarged(store, arguments.images)
         started = time.perf_counter()
         path = write_report(store, Path(folder, "report.html"))
         print(

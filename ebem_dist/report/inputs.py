@@ -129,11 +129,15 @@ def fits_legend(store: Store) -> Callable[[Record], bool]:
     An archived result may be from a model with other numbers, or have labels since retired.
     """
     known = {0, *(label.number for label in store.legend())}
+    current: dict[str, bool] = {}
 
     def fits(record: Record) -> bool:
-        shared = bool(record.location) and record.components is None
+        if not record.location or record.components is not None:
+            return False
+        if record.generation not in current:
+            current[record.generation] = store.is_current(record.name)
         present = (number for number, count in enumerate(record.counts) if count)
-        return shared and store.is_current(record.name) and known.issuperset(present)
+        return current[record.generation] and known.issuperset(present)
 
     return fits
 

@@ -23,8 +23,9 @@ from ebem_dist.settings import flag
 
 _MARK = b'<meta name="generator" content="ebem-dist">'
 _LISTED = 100
-_DATA_BYTES, _TABLE_BYTES = 14e6, 10e6
-"""For the table of inputs and the pictures together, and for the table. The rest takes under 6 MB."""
+_MOST_BYTES, _DATA_BYTES = 20e6, 14e6
+"""For the file, and for its table of inputs and its pictures."""
+_TABLE_SHARE = 0.7
 
 
 def write_report(
@@ -39,7 +40,12 @@ def write_report(
     store, target = open_store(store), local_path(path)
     with drafting(target) as draft:
         check_free(target)
-        draft.write_text(page_html(store, InputTable.of(store), scores, served=False), "utf-8")
+        table = InputTable.of(store)
+        # The first try fits, unless hundreds of labels and runs swell the other sections.
+        for budget in (_DATA_BYTES, _DATA_BYTES / 2, _DATA_BYTES / 8):
+            if len(content := page_html(store, table, scores, budget).encode()) < _MOST_BYTES:
+                break
+        draft.write_bytes(content)
     return target
 
 
@@ -54,16 +60,19 @@ def check_free(target: Path) -> None:
 
 
 @quiet_decoders()
-def page_html(store: Store, table: InputTable, scores: Evaluation | None, served: bool) -> str:
-    """A page that is `served` lists every input, and asks its server for the pictures."""
-    facts = describe(store)
+def page_html(store: Store, table: InputTable, scores: Evaluation | None, budget: float) -> str:
+    """The table of inputs and the pictures get `budget` bytes.
+
+    With an infinite one, the page lists every input and asks a server for the pictures.
+    """
+    facts, served = describe(store), math.isinf(budget)
     fitted = store.fitted() if store.legend() else None
-    rows, size = table.packed(math.inf if served else _TABLE_BYTES)
+    rows, size = table.packed(_TABLE_SHARE * budget)
     listed = len(rows["names"])
     records = table.records[: min(listed, len(store.names))]
     pictures: dict[int, Any] = {}
     if images := bool(store.kind == "images" and records):
-        budget = 0 if served else _DATA_BYTES - size
+        budget = 0 if served else budget - size
         pictures, sample = gallery.survey_images(
             store, records, fitted.features if fitted else None, budget
         )

@@ -96,7 +96,7 @@ async def serve(
     table, token = InputTable.of(store), secrets.token_urlsafe(24)
     application = web.Application(
         [("/", _Page), ("/picture", _Picture)],
-        page=await asyncio.to_thread(page_html, store, table, scores, served=True),
+        page=await asyncio.to_thread(page_html, store, table, scores, math.inf),
         pictures=_Pictures(store, table),
         token=token,
         log_function=lambda _: None,  # Each line would hold the token.

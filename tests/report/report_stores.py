@@ -1,5 +1,6 @@
 """Inputs and stores that the report's tests share, with and without a browser."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,9 @@ from conftest import picture, write_photos
 from PIL import Image
 
 from ebem_dist import open_store
+from ebem_dist.store.folder import Folder
+from ebem_dist.store.root import Root
+from ebem_dist.store.segments import to_lines
 
 SCRIPT = "</script><img src=x onerror=alert(1)>.png"
 MARKERS = [f"marker {n}" for n in range(8)] + ["<b>bold", r"$\bad{$"]
@@ -48,11 +52,14 @@ def write_slide(path, side):
     return pixels
 
 
-def enlarged(store, count, name="0.png"):
-    """The store as if it had `count` more inputs, with the pixels of `name` but random counts."""
-    many, record = open_store(store.url), store.records[name]
+def enlarged(store, count, out):
+    """A copy of the store with `count` more inputs: the pixels of 0.png, but random counts."""
+    record = store.records["0.png"]
     counts = np.random.default_rng(0).integers(1, 9999, (count, len(record.counts))).tolist()
-    for number, own in enumerate(counts):
-        copy = replace(record, name=f"plate {number // 96}/well-{number}.png", counts=tuple(own))
-        many.records[copy.name] = copy
-    return many
+    copies = [
+        replace(record, name=f"plate {number // 96}/well-{number}.png", counts=tuple(own))
+        for number, own in enumerate(counts)
+    ]
+    with Root.writing(Folder.at(shutil.copytree(store.url, out)), store.kind) as root:
+        root.append([to_lines(copies)])
+    return open_store(out)

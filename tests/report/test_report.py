@@ -116,12 +116,14 @@ def test_only_an_input_far_from_a_like_minded_rest_is_unusual():
     assert not unlike_the_rest(rng.dirichlet([0.3] * 16, 200))[1].any()
 
 
-def test_a_report_keeps_to_its_size_and_says_what_it_leaves_out(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(report_page, "_DATA_BYTES", 60_000)
-    monkeypatch.setattr(report_page, "_TABLE_BYTES", 20_000)
+def test_a_report_keeps_to_its_size_and_says_what_it_leaves_out(store, out, tmp_path, monkeypatch):
     monkeypatch.setattr("ebem_dist.report.gallery._MOST_PICTURES", 24)
-    page = report(enlarged(store, 3000), tmp_path)
-    assert len(json.dumps([page.data["inputs"], page.data["pictures"]])) < 61_000
+    monkeypatch.setattr(report_page, "_DATA_BYTES", 300_000)
+    many = enlarged(store, 3000, out)
+    most = write_report(many, tmp_path / "report.html").stat().st_size - 100_000
+    monkeypatch.setattr(report_page, "_MOST_BYTES", most)
+    page = report(many, tmp_path)
+    assert (tmp_path / "report.html").stat().st_size < most
     assert page.says(f"lists the first {len(page.inputs['names']):,} of 3,009 inputs")
     assert page.says(f"pictures of {len(page.data['pictures'])} of 3,008 images")
     assert "=1+1.png" in page.inputs["names"]

@@ -2,7 +2,6 @@
 
 import io
 import shlex
-from dataclasses import replace
 
 import browsing
 import numpy as np
@@ -183,10 +182,8 @@ def test_a_narrow_dark_window_cuts_nothing_off(visit, request, which):
         assert np.median(greys) < 50 < 150 < greys.max()
 
 
-def test_a_hundred_thousand_images_are_all_listed(visit, store, tmp_path):
-    many = enlarged(store, 100_000)
-    many.records = {name: replace(record, paths=("gone",)) for name, record in many.records.items()}
-    path = write_report(many, tmp_path / "report.html")
+def test_a_hundred_thousand_images_are_all_listed(visit, store, out, tmp_path):
+    path = write_report(enlarged(store, 100_000, out), tmp_path / "report.html")
     assert path.stat().st_size < 20e6
     page = visit(path.as_uri())
     expect(page.locator("#count")).to_have_text("1–100 of 100,062")
