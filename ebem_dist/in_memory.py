@@ -9,7 +9,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from ebem_dist.errors import InputError
 
 FOLDER = "inputs"
 _FINISHED = "staged"
-"""The attribute that a Zarr copy gets last of all."""
+"""The attribute that a Zarr copy gets last. It also tells the reader that the axes are NumPy's."""
 _CHUNK_BYTES = 1 << 24
 _GROUP_ROWS = 1 << 14
 _NUMERIC = "biuf"
@@ -56,30 +56,36 @@ def points_as_xarray(labels: Any, ids: Any, id_column: str | None, path: str) ->
 
 def _several(inputs: Any) -> list[Any]:
     """An array or a frame is one input, though it can be iterated like a list of inputs."""
-    is_data = any(hasattr(inputs, name) for name in ("shape", "data_vars", "__arrow_c_stream__"))
-    is_paths = getattr(inputs, "ndim", 0) == 1 and all(
-        isinstance(one, str | os.PathLike)
-        for one in (inputs if inputs.dtype.kind in "OUT" else [0])
-    )
-    is_one = isinstance(inputs, str | os.PathLike) or (is_data and not is_paths)
+    if getattr(inputs, "ndim", 0) == 1 and getattr(inputs.dtype, "kind", "") in ("O", "U", "T"):
+        return list(inputs)  # An array of paths.
+    is_data = any(hasattr(inputs, name) for name in ("shape", "__arrow_c_stream__"))
+    is_one = is_data or isinstance(inputs, str | Mapping) or not isinstance(inputs, Iterable)
     return [inputs] if is_one else list(inputs)
 
 
 def _copy(data: Any, folder: str, images: bool, client: Any) -> str:
-    is_xarray = hasattr(data, "dims") and hasattr(data, "coords")
-    if images and is_xarray:
-        return _copy_cube(data, folder, client)
-    if not images and is_xarray:
+    """Kinds of data are told by their attributes, so that their libraries need not be imported."""
+    is_xarray, dtype = (
+        hasattr(data, "coords") and hasattr(data, "dims"),
+        getattr(data, "dtype", None),
+    )
+    if is_xarray and images:
+        if not all(str(name).startswith("dim_") for name in data.dims):
+            return _copy_cube(data, folder, client)
+        data = data.data  # xarray made those names up, and they say nothing of the axes.
+    elif is_xarray:
         return _copy_frames(_xarray_frames(data), folder)
-    if not images and hasattr(data, "npartitions") and hasattr(data, "columns"):
-        return _copy_frames((part.compute(scheduler=client) for part in data.partitions), folder)
-    if not images and (hasattr(data, "iloc") or hasattr(data, "__arrow_c_stream__")):
-        return _copy_frames(_frames(data), folder)
-    dtype = getattr(data, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.names and not images:
-        return _copy_frames(_frames(data), folder)
+    is_table = (
+        hasattr(data, "iloc")
+        or hasattr(data, "map_partitions")
+        or hasattr(data, "__arrow_c_stream__")
+    )
+    if not images and (is_table or getattr(dtype, "names", None)):
+        return _copy_frames(_frames(data, client), folder)
     if isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC and not hasattr(data, "tocsr"):
-        return _copy_array(data, folder, images, client)
+        return _copy_array(
+            np.asarray(data) if isinstance(data, np.matrix) else data, folder, images, client
+        )
     wanted = "" if images else ", or a data frame"
     raise InputError(
         f"An input is a {type(data).__name__}{f' of {dtype}' if dtype else ''}. "
@@ -187,12 +193,14 @@ def _is_finished(path: str) -> bool:
     return bool(fs.look_up(metadata)) and _FINISHED in json.loads(fs.read(metadata))["attributes"]
 
 
-def _frames(data: Any) -> Iterator[Any]:
+def _frames(data: Any, client: Any) -> Iterator[Any]:
     """A table in pieces: pandas frames, or Arrow batches for Arrow, Polars and the like."""
     import pandas as pd
     import pyarrow as pa
 
-    if hasattr(data, "iloc") or isinstance(data, np.ndarray):
+    if hasattr(data, "map_partitions"):
+        yield from (pd.DataFrame(part.compute(scheduler=client)) for part in data.partitions)
+    elif hasattr(data, "iloc") or isinstance(data, np.ndarray):
         yield pd.DataFrame(data)
     else:
         yield from pa.RecordBatchReader.from_stream(data)

@@ -51,6 +51,7 @@ def test_paths_pass_through_in_any_container(out):
     [
         (X.tolist(), "is a list"),
         (X.astype(str), "ndarray of <U"),
+        ({"x": X}, "is a dict"),
         (X[:0], "shape"),
         (FRAME[:0], "no rows"),
         (FRAME[["x", "x"]], "Two columns"),
@@ -97,3 +98,12 @@ def test_segment_takes_masked_and_dask_arrays(out, client):
     assert_array_equal(labels[4:], REGIONS[4:] + 1)
     lazy = da.from_array(PIXELS, 20).astype("f4")
     assert_array_equal(segment(lazy, out, client=client).labels()[...], REGIONS + 1)
+
+
+def test_an_image_comes_back_with_its_coordinates(out, client):
+    xr = pytest.importorskip("xarray")
+    height, width = REGIONS.shape
+    coordinates = {"lat": np.linspace(50, 49, height), "lon": np.linspace(7, 8, width)}
+    data = xr.DataArray(PIXELS, coordinates | {"band": ["red", "green", "blue"]}, name="radiance")
+    store = segment(data.transpose("band", ...).chunk(lat=16), out, client=client)
+    xr.testing.assert_equal(store.to_xarray(), xr.DataArray(REGIONS + 1, coordinates))
