@@ -15,6 +15,7 @@ from ebem_dist.errors import InputError
 from ebem_dist.growth.schedule import MAX_PASSES
 from ebem_dist.mixture.block import Block, Frame, Inspection, Query, pack
 from ebem_dist.mixture.data import Data
+from ebem_dist.mixture.devices import offload
 from ebem_dist.mixture.summary import (
     Summary,
     merge_summaries,
@@ -159,6 +160,15 @@ class _Pass:
     frame: Frame
     query: Query
     arguments: tuple[Any, ...]
+    device: str
+    rows: int
+    """Of all the shards."""
+
+    def over_held(self, blocks: list[Block], index: int) -> Any:
+        done, left = offload(
+            self.device, self.rows, blocks, index, self.function, self.query, *self.arguments
+        )
+        return self.merge([*done, self.over_blocks(left, index)] if left else done)
 
     def over_blocks(self, blocks: Iterable[Block], index: int) -> Any:
         numbered = enumerate(blocks, start=index << 20)
@@ -211,16 +221,16 @@ class Shards:
             raise Unreadable(causes)
         return found[0] if found else summarise(np.empty((0, self.d)), None, 1, [seed])
 
-    def data(self, frame: Frame, total: float) -> Data:
-        return _Packed(self, frame, total)
+    def data(self, frame: Frame, total: float, device: str = "cpu") -> Data:
+        return _Packed(self, frame, total, device)
 
 
 class _Packed(Data):
     """As many shards as fit stay in worker memory; the others are read again for each pass."""
 
-    def __init__(self, source: Shards, frame: Frame, total: float) -> None:
+    def __init__(self, source: Shards, frame: Frame, total: float, device: str) -> None:
         super().__init__(total)
-        self._source, self._frame = source, frame
+        self._source, self._frame, self._device = source, frame, device
         self._dtype: np.dtype[Any] | None = None
         self._resident: list[Delayed] = []
 
@@ -237,11 +247,12 @@ class _Packed(Data):
         if source.memo and (kept := source.memo.recall(key)):
             result = Inspection(*kept) if len(kept) > 1 else kept[0]
         else:
-            work, name = _Pass(function, merge, frame, query, arguments), function.__name__
+            work = _Pass(function, merge, frame, query, arguments, self._device, sum(source.sizes))
+            name = function.__name__
             most = max(MAX_PASSES, self.passes)
             source.engine.progress.update(done=self.passes - 1, total=most, unit="passes at most")
             held = self._held(query.means.dtype)
-            lazy = [task(name, work.over_blocks, blocks, i) for i, blocks in enumerate(held)]
+            lazy = [task(name, work.over_held, blocks, i) for i, blocks in enumerate(held)]
             streamed = list(enumerate(source.shards))[len(held) :]
             lazy += [task(name, work.over_pieces, pieces, i) for i, pieces in streamed]
             result = merge(source.engine.gather(merged(name, lazy, merge, FAN_IN)))

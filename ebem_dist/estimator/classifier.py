@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError, UsageError
-from ebem_dist.estimator.inputs import checked_weights
+from ebem_dist.estimator.inputs import checked_weights, unwrapped
 from ebem_dist.estimator.parameters import Parameters
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.supervised import fit_classes
@@ -39,10 +39,10 @@ class EBEMClassifier(ClassifierMixin, Parameters):  # type: ignore[misc]
         if self.strategy not in ("per_class", "cluster"):
             raise UsageError(f"strategy is {self.strategy!r}. Give 'per_class' or 'cluster'.")
         options = self._options(noise=False)
-        rows, y = validate_data(self, X, y, ensure_all_finite=False)
+        rows, y = validate_data(self, unwrapped(X), unwrapped(y), ensure_all_finite=False)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        weights = usable_weights(rows, checked_weights(sample_weight, len(rows)))
+        weights = usable_weights(rows, checked_weights(unwrapped(sample_weight), len(rows)))
         weights = np.ones(len(rows)) if weights is None else weights
         if not weights.any():
             raise InputError("Every sample_weight is zero, or its row has no value.")
@@ -69,8 +69,10 @@ class EBEMClassifier(ClassifierMixin, Parameters):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         check_is_fitted(self, "_model")
-        rows = validate_data(self, X, reset=False, ensure_all_finite=False)
-        found = self._model.predict(rows, probabilities=True, threads=self._threads)
+        rows = validate_data(self, unwrapped(X), reset=False, ensure_all_finite=False)
+        found = self._model.predict(
+            rows, probabilities=True, threads=self._threads, device=self.device
+        )
         probabilities = np.pad(
             found.probabilities, [(0, 0), (0, len(self.classes_) - self._model.classes)]
         )

@@ -8,11 +8,12 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
 from ebem_dist.growth.fitting import RowSource
+from ebem_dist.mixture.devices import on_host
 
 
 def unwrapped(x: Any) -> Any:
-    """The NumPy or Dask array inside an xarray DataArray; anything else as it is."""
-    return x.data if hasattr(x, "dims") and hasattr(x, "data") else x
+    """The NumPy or Dask array inside an xarray DataArray, or a tensor's values; else x itself."""
+    return x.data if hasattr(x, "dims") and hasattr(x, "data") else on_host(x)
 
 
 def is_lazy(x: Any) -> bool:

@@ -22,8 +22,11 @@ from ebem_dist.growth.fitting import Rows, RowSource, fit
 from ebem_dist.growth.starts import STARTS
 from ebem_dist.mixture.family import COVARIANCES, Family
 from ebem_dist.mixture.predictor import Predictor
-from ebem_dist.model.classes import grouping_of
+from ebem_dist.model.classes import Grouping, grouping_of
+from ebem_dist.model.legend import legend_of
 from ebem_dist.model.record import FittedModel
+from ebem_dist.model.updates import Batch, updated
+from ebem_dist.settings import SETTINGS
 from ebem_dist.store.model_schema import step_facts
 from ebem_dist.store.models import load_model, save_model
 
@@ -67,6 +70,7 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
     warm_start : go on from the last fit.
     random_state : seeds the samples; None for a different result each time.
     n_jobs : threads; by default one for each core.
+    device : "cpu", "cuda", or "auto", which takes a GPU where one pays.
 
     Attributes
     ----------
@@ -107,10 +111,25 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
             options = self._options(start=start, n_components=len(start))
         result = fit(source, options, threads=self._threads, summary=summary)
         numerals = [str(index + 1) for index in range(self.n_features_in_)]
-        self._adopt(FittedModel.of(result, list(getattr(self, "feature_names_in_", numerals))))
+        fitted = FittedModel.of(result, list(getattr(self, "feature_names_in_", numerals)))
+        self._adopt(replace(fitted, total=summary.total))
         self._by_name = False
         if result.doubtful:
             warnings.warn(self.notes_[0], ConvergenceWarning, stacklevel=2)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in a further batch. Components and classes keep their numbers, and new ones follow."""
+        if not hasattr(self, "_fitted"):
+            return self.fit(X, y, sample_weight)
+        summary = self._source(X, sample_weight, reset=False).summary(self._options().seed)
+        if not summary.size:
+            return self
+        batch, model = Batch.of(summary), self._fitted
+        if self.n_components is not None:
+            batch = replace(batch, drifts=np.zeros(1, bool))
+        model = model if model.legend else replace(model, legend=legend_of(model, ["auto"]))
+        self._adopt(updated(model, batch).model)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -223,7 +242,7 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
     def _adopt(self, fitted: FittedModel) -> None:
         self._fitted = fitted = replace(fitted, shape=self.covariance_type)
         result, mixture = fitted.fit, fitted.mixture
-        self._grouping = grouping_of(fitted, None)
+        self._grouping = _clusters(fitted)
         self.n_components_, self.n_classes_ = len(mixture), self._grouping.model.classes
         self.weights_, self.noise_weight_ = mixture.weights / mixture.weights.sum(), mixture.noise
         self.means_ = mixture.means.copy()
@@ -263,14 +282,15 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
             if absent := [name for name in self._fitted.names if name not in X.columns]:
                 raise InputError(f"X has no column {absent[0]!r}, which the model needs. Add it.")
             X = X[list(self._fitted.names)]
+        device = SETTINGS["device"].check(self.device, "device")
         if not inputs.is_lazy(X):
-            return function(model, self._threads, self._rows(X))
+            return function(model, self._rows(X), threads=self._threads, device=device)
         self._rows(inputs.stand_in(X))
-        return inputs.lazily(partial(function, model, 1), X, dtype, width)
+        return inputs.lazily(partial(function, model, device=device), X, dtype, width)
 
     def _likelihood(self, X: Any, weights: Any = None) -> tuple[float, float]:
         densities = self.score_samples(X)
-        weights = ~np.isnan(densities) * (1.0 if weights is None else weights)
+        weights = ~np.isnan(densities) * (1.0 if weights is None else inputs.unwrapped(weights))
         return float(np.nansum(densities * weights)), float(weights.sum())
 
     def _n_parameters(self) -> int:
@@ -279,20 +299,28 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
         return family.parameters(len(model.mixture)) + bool(model.mixture.noise)
 
 
-def _prepared(model: Predictor, threads: int, rows: Array) -> Array:
+def _clusters(fitted: FittedModel) -> Grouping:
+    """A cut of the tree, or after an update the classes that have kept their numbers."""
+    if fitted.legend is None or fitted.fit.history[-1].move != "update":
+        return grouping_of(fitted, None)
+    classes, means = fitted.legend.predictor, fitted.predictor.original(fitted.mixture.means)
+    return Grouping(classes.predict(means, probabilities=True).probabilities.argmax(1), classes)
+
+
+def _prepared(model: Predictor, rows: Array, **where: Any) -> Array:
     return model.prepare(rows)
 
 
-def _labels(model: Predictor, threads: int, rows: Array) -> Array:
-    labels = model.predict(rows, threads=threads).labels
+def _labels(model: Predictor, rows: Array, **where: Any) -> Array:
+    labels = model.predict(rows, **where).labels
     if model.mixture.noise:
         labels[labels == model.classes] = -1
     return labels
 
 
-def _probabilities(model: Predictor, threads: int, rows: Array) -> Array:
-    return model.predict(rows, probabilities=True, threads=threads).probabilities
+def _probabilities(model: Predictor, rows: Array, **where: Any) -> Array:
+    return model.predict(rows, probabilities=True, **where).probabilities
 
 
-def _densities(model: Predictor, threads: int, rows: Array) -> Array:
-    return model.predict(rows, densities=True, threads=threads).log_densities
+def _densities(model: Predictor, rows: Array, **where: Any) -> Array:
+    return model.predict(rows, densities=True, **where).log_densities

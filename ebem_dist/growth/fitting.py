@@ -43,7 +43,7 @@ class RowSource(Protocol):
 
     def summary(self, seed: int) -> Summary: ...
 
-    def data(self, frame: Frame, total: float) -> Data: ...
+    def data(self, frame: Frame, total: float, device: str) -> Data: ...
 
 
 class Rows:
@@ -57,8 +57,8 @@ class Rows:
         rate = (size or sample_size(self._rows.shape[1])) / max(count, 1)
         return summarise(self._rows, self._weights, rate, [seed])
 
-    def data(self, frame: Frame, total: float) -> Data:
-        return MemoryData(self._rows, self._weights, frame, self._threads)
+    def data(self, frame: Frame, total: float, device: str) -> Data:
+        return MemoryData(self._rows, self._weights, frame, self._threads, device)
 
 
 def fit(
@@ -115,7 +115,7 @@ class _Growth:
             if index == 0 and stage.thorough and self.options.tuning.completes:
                 search = self._complete(search)
         if len(summary.rows) < summary.size:
-            data = self.source.data(self.context.raw_frame, summary.total)
+            data = self.source.data(self.context.raw_frame, summary.total, self.options.device)
             share = len(summary.rows) / summary.size
             stage = schedule.on_all(data, search.stage, share, self.context, self.options)
             search = self._continue(search, stage)
@@ -136,7 +136,7 @@ class _Growth:
     def classical(self, starts: list[Mixture | None]) -> FitResult:
         """Plain EM on all the data from each start, given or drawn; the likeliest result."""
         options, coordinates, family = self.options, self.context.coordinates, self.context.family
-        data = self.source.data(self.context.raw_frame, self.summary.total)
+        data = self.source.data(self.context.raw_frame, self.summary.total, options.device)
 
         def draw() -> Mixture:
             rows, weights = collapse(*self._some_rows(1 << 14))

@@ -65,7 +65,7 @@ def on_sample(
     sample: Sample, context: FitContext, options: FitOptions, is_first: bool, threads: int
 ) -> Stage:
     rows, weights = sample
-    data = MemoryData(rows, weights, context.coordinates.frame, threads)
+    data = MemoryData(rows, weights, context.coordinates.frame, threads, options.device)
     n = max(context.observations(weights), 2)
     # EM need only be exact enough to tell whether a component is worth its price.
     tol = max(options.tol, min(context.criterion.price(context.family, n) / 20, 10 * options.tol))

@@ -9,6 +9,7 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.mixture import block
 from ebem_dist.mixture.block import Block, Frame, Inspection, Query
+from ebem_dist.mixture.devices import offload
 from ebem_dist.mixture.family import Family, Statistics
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.threads import spread
@@ -64,11 +65,12 @@ class MemoryData(Data):
         weights: Array | None = None,
         frame: Frame | None = None,
         threads: int = 1,
+        device: str = "cpu",
     ) -> None:
         """A value that is not finite is missing."""
         super().__init__(len(rows) if weights is None else float(weights.sum()))
         self.rows, self.weights, self.threads = rows, weights, threads
-        self.frame = frame or Frame.identity(rows.shape[1])
+        self.frame, self.device = frame or Frame.identity(rows.shape[1]), device
         self._blocks: dict[Any, list[Block]] = {}
 
     def reduce(
@@ -79,12 +81,14 @@ class MemoryData(Data):
         *arguments: Any,
     ) -> Result:
         blocks = self._packed(query.means.dtype)
-        if len(blocks) == 1:
+        done, blocks = offload(self.device, len(self.rows), blocks, 0, function, query, *arguments)
+        if len(blocks) == 1 and not done:
             return function(blocks[0], 0, query, *arguments)
         # Waking a thread costs about as much as a million multiplications.
         threads = self.threads if len(self.rows) * query.whiteners.size > 3e6 else 1
         indices = range(len(blocks))
-        return merge(spread(lambda i: function(blocks[i], i, query, *arguments), indices, threads))
+        done += spread(lambda i: function(blocks[i], i, query, *arguments), indices, threads)
+        return merge(done)
 
     def _packed(self, dtype: np.dtype[Any]) -> list[Block]:
         def pack(span: slice) -> Block:

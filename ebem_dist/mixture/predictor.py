@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.mixture import kernels
+from ebem_dist.mixture import devices
 from ebem_dist.mixture.block import Frame, pack
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.missing import PartialRows, marginals
@@ -111,7 +111,13 @@ class Predictor:
         return Frame(columns, centre, scale), (whiteners * scale, shifts, offsets, diagonal)
 
     def predict(
-        self, rows: Array, *, densities: bool = False, probabilities: bool = False, threads: int = 1
+        self,
+        rows: Array,
+        *,
+        densities: bool = False,
+        probabilities: bool = False,
+        threads: int = 1,
+        device: str = "cpu",
     ) -> Prediction:
         """Evaluate raw (n, d) rows in float64. What was not asked for comes back empty.
 
@@ -119,6 +125,7 @@ class Predictor:
         """
         frame, arguments = self.standard
         owners = np.empty(0, np.intp) if self.owners is None else self.owners.astype(np.intp)
+        classify = devices.classifier(device, len(rows), arguments, owners)
         result = Prediction(
             np.empty(len(rows), np.intp),
             np.empty(len(rows) if densities else 0),
@@ -129,7 +136,7 @@ class Predictor:
             part = Prediction(*(array[start : start + step] for array in result))
             values, left_out = self._unfilled(rows[start : start + step])
             tiles, weights, partial = pack(values, None, frame, np.float64)
-            kernels.classify(tiles, *arguments, owners, *part)
+            classify(tiles, *part)
             if not (usable := weights[: len(values)]).all():
                 _write(part, usable == 0, (MISSING, np.nan, np.nan))
             if partial is not None:

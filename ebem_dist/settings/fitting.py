@@ -43,6 +43,9 @@ class Search:
         None, "A uniform component for outliers; by default where it helps, for points."
     )
     select_features: bool = setting(False, "Leave out features that add nothing to the clustering.")
+    device: Literal["auto", "cpu", "cuda"] = setting(
+        "auto", "Where a fit runs; auto takes a GPU where one pays.", effect=Effect.RUN
+    )
 
     def search_values(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(Search)}

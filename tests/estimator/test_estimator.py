@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from naive import blobs
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_iris
+from sklearn.base import clone
+from sklearn.datasets import load_iris, load_wine
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -71,11 +72,17 @@ def test_classical_em_equals_scikit_learn(form, chunks, client):
 @pytest.mark.parametrize("form", PRECISIONS)
 def test_growth_under_each_covariance_type(form):
     x, _ = blobs(0, 2000, [[0, 0], [7, 0], [0, 30]])
-    model = EBEM(covariance_type=form).fit(x)
-    assert (
-        model.covariances_.shape
-        == GaussianMixture(3, covariance_type=form).fit(x).covariances_.shape
-    )
+    x = x if form == "spherical" else x * [1, 3]
+    model, theirs = EBEM(covariance_type=form).fit(x), GaussianMixture(3, covariance_type=form)
+    theirs.set_params(means_init=model.means_, tol=1e-8).fit(x)
+    assert_allclose(model.covariances_, theirs.covariances_, rtol=1e-3, atol=1e-3, strict=True)
+
+
+@pytest.mark.parametrize("form", ["tied", "diag", "spherical"])
+def test_constrained_fits_are_as_likely_as_scikit_learns(form):
+    x = load_wine().data
+    theirs = GaussianMixture(4, covariance_type=form, n_init=5, random_state=0).fit(x)
+    assert EBEM(4, covariance_type=form).fit(x).score(x) > theirs.score(x) - 0.01
 
 
 @pytest.mark.parametrize("init", ["random", "k-means++"])
@@ -88,6 +95,30 @@ def test_warm_start_goes_on_growing():
     x, truth = blobs(0, 3000, [[0, 0], [9, 0], [0, 9]])
     model = EBEM(warm_start=True).fit(x[truth < 2]).fit(x)
     assert (model.history_[0]["k"], model.n_components_) == (2, 3)
+
+
+def test_partial_fit_keeps_numbers_and_appends_what_is_new(tmp_path):
+    x, truth = blobs(0, 3000, [[9, 0], [9, 9], [0, 0]])
+    model = EBEM().partial_fit(x[truth < 2][::2]).partial_fit(x[truth < 2][1::2])
+    assert_allclose(model.means_, EBEM().fit(x[truth < 2]).means_, atol=1e-3)
+    model.partial_fit(x).save(tmp_path / "model.zarr")
+    assert_array_equal(model.predict(x), truth)
+    assert_array_equal(EBEM.load(tmp_path / "model.zarr").predict_class(x), truth)
+    assert EBEM(2).partial_fit(x[truth < 2]).partial_fit(x).n_components_ == 2
+
+
+def test_a_chunked_data_array_is_a_dask_array():
+    xarray = pytest.importorskip("xarray")
+    lazy = xarray.DataArray(X, dims=["cell", "marker"]).chunk({"cell": 1000})
+    model = EBEM().fit(lazy)
+    assert_array_equal(model.predict(lazy).compute(), EBEM().fit_predict(X))
+
+
+def test_a_transform_is_a_parameter_and_is_stored(tmp_path):
+    x = np.exp(X / X.std(axis=0))
+    model = clone(EBEM().set_params(transform="log")).fit(x)
+    model.save(tmp_path / "model.zarr")
+    assert_array_equal(EBEM.load(tmp_path / "model.zarr").predict(x), EBEM().fit_predict(X))
 
 
 def test_samples_follow_the_model():
