@@ -52,7 +52,7 @@ class Destination:
     def __init__(self, location: str | os.PathLike[str], owner: str = "") -> None:
         """`owner` tells this export's files from those of other stores and formats."""
         self.folder, self._lock = local_path(location), threading.Lock()
-        self._owner = hashlib.sha256(os.fsencode(owner)).hexdigest()[:16]
+        self._owner = owner and hashlib.sha256(os.fsencode(owner)).hexdigest()[:16]
         self._ledger, self._claimed = self.folder / LEDGER, set[Path]()
         with _reporting(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)

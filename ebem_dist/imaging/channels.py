@@ -9,7 +9,9 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
 
-_NUMBERED = re.compile(r"grey|band\d+|t\d+(\..+)?")
+_NUMBERED = re.compile(
+    r"grey|(band|layer)[ _]?\d+|channel:\d+:\d+|(?-i:t\d+(\..+)?)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Channels:
 
 
 def _are_names(names: Sequence[str]) -> bool:
-    """Readers number the channels that a file leaves unnamed, and time points."""
+    """Readers and writers number the channels that have no name, and time points."""
     return bool(names) and not any(_NUMBERED.fullmatch(name) for name in names)
 
 

@@ -20,7 +20,7 @@ class ImageReading:
     )
     axes: str | None = setting(
         None,
-        "The order of an array's axes, if the file does not name them: time t, depth z, rows y, "
+        "The order of the file's axes, if it does not say or is wrong: time t, depth z, rows y, "
         "columns x and channels c.",
         "LETTERS",
         pattern=("^[tzyxc]{2,5}$", "letters from t, z, y, x and c, such as zyx or yxc"),

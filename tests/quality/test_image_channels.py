@@ -30,6 +30,7 @@ def write_named(path, names, planes):
     tifffile.imwrite(path, planes.astype("u2"), photometric="minisblack", metadata=notes)
 
 
+@pytest.mark.filterwarnings("ignore:1 inputs? failed")
 def test_channels_match_by_name_or_the_image_is_refused(folder, out, tmp_path, client):
     for name in "ab":
         write_named(folder / f"{name}.ome.tif", ["DAPI", "GFP", "RFP"], BANDS)

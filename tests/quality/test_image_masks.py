@@ -13,7 +13,7 @@ from PIL import Image
 
 from ebem_dist import segment
 from ebem_dist.errors import InputError, UsageError
-from ebem_dist.jobs.images.masks import UNMARKED, Masks
+from ebem_dist.jobs.images.masks import UNMARKED, Masks, parse_code, stored_code
 from ebem_dist.sources.images.header import describe
 from ebem_dist.sources.images.opening import probe
 from ebem_dist.windows import cut
@@ -50,6 +50,7 @@ def indexed(indices):
 def test_the_class_in_a_palette_is_the_index(folder, suffix):
     indexed(CLASSES).save(folder / f"a.{suffix}")
     assert_array_equal(codes(folder), CLASSES)
+    assert stored_code(parse_code("#008000"), [Masks.find(str(folder)).open("a.tif", PLAIN)]) == 2
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ebem_dist.arrays import Array, Window
+from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.errors import InputError
 from ebem_dist.imaging.channels import Channels
 from ebem_dist.jobs.failures import steady
@@ -154,6 +155,7 @@ def read_options(settings: Settings) -> ReadOptions:
     )
 
 
+@quiet_decoders()
 def list_images(
     inputs: Sequence[str], settings: Settings, output: str, notes: list[str] | None = None
 ) -> list[Entry]:

@@ -19,7 +19,7 @@ from ebem_dist.sources.images.header import UNMARKED, Header, Pixels, ReadOption
 from ebem_dist.sources.images.stacks import combine
 from ebem_dist.sources.listing.entry import Entry
 
-__all__ = ["UNMARKED", "Mask", "Masks", "code_text", "parse_code"]
+__all__ = ["UNMARKED", "Mask", "Masks", "code_text", "parse_code", "stored_code"]
 
 _COLOURED = 1 << 24
 """Added to a colour's code, to tell it from a number."""
@@ -63,7 +63,7 @@ class Masks:
     @classmethod
     def find(cls, path: str, stack: str | None = None) -> "Masks":
         """`stack` is the images' setting: a volume of slices has a folder of slices as its mask."""
-        found = find_images([path], ReadOptions(), _POLYGONS[:1])
+        found = find_images([path], ReadOptions(as_data=True), _POLYGONS[:1])
         if not found:
             raise UsageError(f"There are no masks in {fs.redact(path)}. Check the path.")
         if stack == "slices" and len(found) > 1 and not any(map(_is_drawing, found)):
@@ -254,6 +254,21 @@ def _codes(mask: Pixels) -> Array:
 
 def code_text(code: int) -> str:
     return f"#{code - _COLOURED:06x}" if code >= _COLOURED else f"value {code}"
+
+
+def stored_code(shown: int, masks: Iterable[Mask]) -> int:
+    """The code of the pixels that a palette or 1-bit mask shows in this colour; else `shown`."""
+    for mask in masks:
+        if isinstance(mask, _RasterMask):
+            picture = open_input(
+                mask.image.entry, replace(mask.image.options, as_data=False, axes=None)
+            )
+            windows = mask.image.windows()
+            if picture.header.shape == mask.image.header.shape:
+                for colours, codes in zip(picture.read(windows), mask.read(windows), strict=True):
+                    if len(found := codes[_codes(colours) == shown]):
+                        return int(found[0])
+    return shown
 
 
 def parse_code(text: str) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ebem_dist.arrays import Array, Window
 from ebem_dist.errors import InputError
 from ebem_dist.extras import require
 from ebem_dist.sources.images.arrays import (
@@ -101,7 +102,16 @@ def _open_variable(array: Any, dataset: Any, file: InputFile) -> Reader:
     # xarray unpacks into doubles, which for 16-bit data only doubles the memory.
     is_short = np.dtype(array.encoding.get("dtype", array.dtype)).itemsize <= 2
     dtype = np.dtype("float32") if is_short and array.dtype.kind == "f" else array.dtype
-    values = Planes(array.shape, dtype, 0, lambda _, window: array.variable[window].values)
+    low, high = _valid_range(array)
+    is_bounded = (low, high) != (-np.inf, np.inf)
+    if is_bounded:
+        dtype = np.promote_types(dtype, np.float32)
+
+    def read(_: tuple[int, ...], window: Window) -> Array:
+        found: Array = array.variable[window].values
+        return np.where((found < low) | (found > high), np.nan, found) if is_bounded else found
+
+    values = Planes(array.shape, dtype, 0, read)
     if _is_unnamed(array):
         return unnamed_reader(values, file.options, guess_axes(array.shape), chunks)
     axes = file.options.axes if not file.options.as_data else None
@@ -125,6 +135,23 @@ def _open_variable(array: Any, dataset: Any, file: InputFile) -> Reader:
         header, native={"netcdf": _coordinates(array, dataset, [*dimensions.values()])}
     )
     return with_nodata(View(header, reader.read), _undeclared_fill(array))
+
+
+def _valid_range(array: Any) -> tuple[float, float]:
+    """CF's limits, which xarray does not apply. Whole numbers refer to the values before unpacking."""
+    own = array.attrs
+    limits = own.get("valid_range", (own.get("valid_min", -np.inf), own.get("valid_max", np.inf)))
+    given = [own[name] for name in ("valid_range", "valid_min", "valid_max") if name in own]
+    kinds = {np.asarray(one).dtype.kind for one in given}
+    if not given or not kinds <= set("uif") or np.size(limits) != 2 or not limits[0] <= limits[1]:
+        return -np.inf, np.inf
+    limits = np.array(limits, float)
+    if "f" not in kinds:
+        widened = np.add(limits, (-0.5, 0.5))  # So that rounding loses no value at a limit.
+        limits = widened * array.encoding.get("scale_factor", 1) + array.encoding.get(
+            "add_offset", 0
+        )
+    return float(limits.min()), float(limits.max())
 
 
 def _undeclared_fill(array: Any) -> float | None:

@@ -11,7 +11,7 @@ from ebem_dist import fs
 from ebem_dist.arrays import Array, Window
 from ebem_dist.errors import InputError
 from ebem_dist.sources.images.arrays import Planes, array_reader
-from ebem_dist.sources.images.header import MAX_PLANES, InputFile, Reader, with_affine, with_spacing
+from ebem_dist.sources.images.header import InputFile, Reader, check_size, with_affine, with_spacing
 from ebem_dist.sources.images.samples import View, with_nodata
 
 _TAGS = """
@@ -81,10 +81,11 @@ def series_of(path: str) -> Series:
 
 def open_dicom(file: InputFile) -> Reader:
     files = {path: _read_tags(path) for path in file.series or [file.path]}
+    check_size([sum(int(tags.get("NumberOfFrames") or 1) for tags in files.values()), 1, 1])
     frames = [
         _Frame(path, tags, number)
         for path, tags in sorted(files.items(), key=lambda one: one[1].get("InstanceNumber") or 0)
-        for number in range(min(int(tags.get("NumberOfFrames") or 1), MAX_PLANES + 1))
+        for number in range(int(tags.get("NumberOfFrames") or 1))
     ]
     first = frames[0].tags
     if "MOSAIC" in first.get("ImageType", ()):

@@ -20,6 +20,11 @@ from ebem_dist.sources.listing.entry import Entry, merge, with_sidecars
 from ebem_dist.sources.listing.search import Wanted, find, sorted_by_name
 
 _REMOTE_THREADS = 32
+_LAST_RESORT = tuple(suffix for suffix, one in registry.BY_SUFFIX.items() if one.last_resort)
+_PICTURES = tuple(
+    suffix for suffix, one in registry.BY_SUFFIX.items() if one.opener.startswith("pictures:")
+)
+"""Suffixes of files that are one image each, and need no further look."""
 _Result = TypeVar("_Result")
 
 
@@ -29,35 +34,38 @@ def find_images(
     """List images, and files with the suffixes in `also`. `filters` go to `find`.
 
     Formats that serve other ends too, such as .npy and .mat, are taken from a folder only if it has
-    no ordinary images.
+    no ordinary images. Our own exports are taken only as masks.
     """
-    last_resort = tuple(suffix for suffix, one in registry.BY_SUFFIX.items() if one.last_resort)
+    suffixes = (*registry.SUFFIXES, *also)
     wanted = Wanted(
-        (*registry.SUFFIXES, *also), last_resort, _is_bare_dicom, _is_cube, registry.sidecar_names
+        suffixes, _LAST_RESORT, _is_bare_dicom, _is_cube, registry.sidecar_names, options.as_data
     )
-    dicom, others = [], []
     found = find(inputs, wanted, **filters)
-    claimed = {node.path for one in found if _format(one) is registry.ENVI for node in one.sidecars}
+    if not (options.stack or options.variable) and all(
+        e.name.lower().endswith(_PICTURES) for e in found
+    ):
+        return found
+    dicom, others = [], []
+    claimed = {
+        node.path for one in found if one.name.lower().endswith(".hdr") for node in one.sidecars
+    }
     for entry in found:
         format = _format(entry)
         if format is registry.DICOM or (format is None and _is_bare_dicom(entry.paths[0])):
             dicom.append(entry)
         elif entry.paths[0] not in claimed:
             others.append(_with_sources(entry) if entry.name.lower().endswith(".vrt") else entry)
-    images = combine(others, options.stack) if options.stack else _scenes(others)
-    images += _series(dicom)
-    if options.variable:
-        images = _picked(images, options.variable)
-    return sorted_by_name(images)
+    images = (combine(others, options.stack) if options.stack else _scenes(others)) + _series(dicom)
+    return sorted_by_name(_picked(images, options.variable) if options.variable else images)
 
 
 def _format(entry: Entry) -> registry.ImageFormat | None:
-    return registry.BY_SUFFIX.get(splitext(entry.name)[1].lower())
+    return registry.BY_SUFFIX.get("." + entry.name.rpartition(".")[2].lower())
 
 
 def _is_bare_dicom(path: str) -> bool:
     """Scanners name DICOM files with no suffix, or with numbers between dots."""
-    if re.fullmatch(r"(\.[0-9]+)?", splitext(path)[1]):
+    if re.fullmatch(r"(\.[0-9]+)?", splitext(fs.basename(path))[1]):
         with suppress(InputError), fs.open_binary(path) as file:
             return re.match(registry.DICOM.signature, file.read(132), re.DOTALL) is not None
     return False
@@ -122,14 +130,25 @@ def _series(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _picked(entries: list[Entry], wanted: str) -> list[Entry]:
-    """The scenes of these names, and the files that have no scenes."""
-    parts = {name.strip() for name in wanted.split(",")}
-    if any(entry.part for entry in entries) and not any(entry.part in parts for entry in entries):
-        known = listed(list(dict.fromkeys(entry.part for entry in entries if entry.part)))
+    """The scenes and the arrays of Zarr groups that have these names. Other readers pick their own."""
+    names = {name.strip() for name in wanted.split(",")}
+
+    def part(entry: Entry) -> str:
+        return entry.part or entry.name.partition(".zarr/")[2]
+
+    parts = list(dict.fromkeys(filter(None, map(part, entries))))
+    formats = (_format(entry) for entry in entries if not part(entry))
+    if names.isdisjoint(parts) and parts:
+        raise InputError(f"--variable is {wanted!r}, and the scenes are {listed(parts)}. Give one.")
+    if (
+        entries
+        and not parts
+        and not any(one is None or one.variables or one.scenes for one in formats)
+    ):
         raise InputError(
-            f"--variable is {wanted!r}, and the scenes are {known}. Give one of those."
+            f"--variable picks from a file, but {entries[0].name} holds one image. Drop it."
         )
-    return [entry for entry in entries if not entry.part or entry.part in parts]
+    return [entry for entry in entries if part(entry) in ("", *names)]
 
 
 def _with_sources(entry: Entry) -> Entry:

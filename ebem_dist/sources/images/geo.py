@@ -232,6 +232,8 @@ def _measure(
         affine.a * column + affine.b * row + affine.c,
         affine.d * column + affine.e * row + affine.f,
     )
+    if rasterio.CRS.from_user_input(place.crs).is_geographic:
+        y = np.where(np.isclose(abs(y), 90), 90 * np.sign(y), y)  # A row on the pole, as rounded.
     try:
         points = rasterio.warp.transform(place.crs, _GEOCENTRIC, x, y, np.zeros(len(x)))
     except Exception:  # GDAL's error classes are private.

@@ -127,7 +127,7 @@ class Pixels:
 
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
-    """How to read an image. The first five are the user's settings."""
+    """How to read an image. Those up to `channels` are the user's settings."""
 
     stack: Literal["bands", "slices"] | None = None
     nodata: float | None = None
@@ -169,8 +169,8 @@ class InputFile:
     """All the files of an image in a format that has a file for each slice."""
 
     def scene_index(self, names: Sequence[str]) -> int:
-        if self.part in names:
-            return names.index(self.part)
+        if (wanted := self.part or self.options.variable) in names:
+            return names.index(wanted)
         if self.part or len(names) != 1:
             raise InputError(f"its scenes are {listed(names)}; pick one with --variable")
         return 0

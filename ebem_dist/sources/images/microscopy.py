@@ -103,7 +103,7 @@ def open_czi(file: InputFile) -> Reader:
 def _open_nd2(file: InputFile) -> tuple[Any, list[str]]:
     import nd2
 
-    document = file.resources.enter_context(nd2.ND2File(local_path(file)))
+    document = file.resources.enter_context(nd2.ND2File(file.stream))
     loops = [loop for loop in document.experiment if loop.type == "XYPosLoop"]
     titles = [point.name or "" for loop in loops for point in loop.parameters.points]
     count = document.sizes.get("P", 1)
@@ -125,7 +125,7 @@ def open_nd2(file: InputFile) -> Reader:
         place = {"P": position, **dict(zip(outer, index, strict=True))}
         number = np.ravel_multi_index([place[n] for n in loops], [*loops.values()]) if loops else 0
         frame: Array = document.read_frame(number).reshape(*inner.values())
-        return (frame[..., ::-1] if "S" in inner else frame)[window]  # Colour is stored blue first.
+        return frame[window]
 
     planes = Planes((*outer.values(), *inner.values()), document.dtype, len(outer), read_plane)
     channels = document.metadata.channels or []

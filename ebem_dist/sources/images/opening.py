@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from math import prod
+from typing import BinaryIO
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from ebem_dist.sources.images.samples import (
     all_valid,
     reoriented,
     time_as_channels,
+    with_axes,
     with_nodata,
 )
 from ebem_dist.sources.images.stacks import Slices, joined_bands
@@ -35,6 +37,8 @@ _PIXELS_A_BYTE = 100_000
 """More than any codec packs, even from a blank image."""
 _ALWAYS_PLAUSIBLE = 1_000_000_000
 _AS_STORED = ReadOptions()
+_FILE_SUFFIXES = (".jpg", ".jpeg", ".png")
+"""No Zarr folder is named so, which spares the smallest files a look at what they are."""
 _UNREACHABLE = (ConnectionError, FileNotFoundError, PermissionError, TimeoutError)
 
 
@@ -67,10 +71,12 @@ def probe(entry: Entry, options: ReadOptions = _AS_STORED) -> Header:
         if isinstance(reader, Slices):
             reader.check()
         header = _with_options(reader, options).header
+    if prod(header.shape) <= _ALWAYS_PLAUSIBLE:
+        return header
     stored = entry.size + sum(node.size for node in entry.sidecars)
     # A mask may be nearly blank, and a VRT's pixels may lie anywhere.
     exempt = options.as_data or entry.name.lower().endswith(".vrt") or not entry.size
-    if not exempt and prod(header.shape) > max(_ALWAYS_PLAUSIBLE, stored * _PIXELS_A_BYTE):
+    if not exempt and prod(header.shape) > stored * _PIXELS_A_BYTE:
         raise InputError(
             f"it declares {size_text(header.shape)} pixels in only {stored:,} bytes, and the "
             f"limit is {_PIXELS_A_BYTE:,} pixels for each byte; check that it was written in full"
@@ -87,58 +93,66 @@ def open_image(entry: Entry, options: ReadOptions = _AS_STORED) -> Iterator[Imag
 def scenes_in(path: str) -> list[str]:
     """The names of the images in a file, if its format can hold several."""
     with ExitStack() as resources, _explained():
-        format, file = _open_file(path, resources)
+        format, stream = _identify(path, resources)
+        file = InputFile(path, stream, resources)
         return list(format.load(format.scenes)(file)) if format.scenes else []
 
 
 def _with_options(reader: Reader, options: ReadOptions) -> Reader:
-    reader = with_nodata(
-        reoriented(reader, *options.turn) if options.turn else reader, options.nodata
-    )
+    if options.turn:
+        reader = reoriented(reader, *options.turn)
+    if options.nodata is not None:
+        reader = with_nodata(reader, options.nodata)
+    if options.axes and not options.as_data:
+        reader = with_axes(reader, options.axes)
     return time_as_channels(reader) if options.time_as_features else reader
 
 
 def _open_entry(entry: Entry, options: ReadOptions, resources: ExitStack) -> Reader:
-    def open_path(path: str, own: ExitStack, series: tuple[str, ...] = ()) -> Reader:
-        sidecars = entry.sidecars_of(path, registry.sidecar_names)
-        format, file = _open_file(path, own, sidecars)
-        file = replace(file, options=options, part=entry.part, series=series)
-        reader: Reader = format.load(format.opener)(file)
-        return reader
-
-    @contextmanager
-    def open_member(path: str) -> Iterator[Reader]:
-        """One file of several. Its failures begin with its name."""
-        prefix = f"{fs.basename(path)}: "
-        with ExitStack() as own:
-            with _explained(prefix):
-                reader = open_path(path, own)
-            yield View(reader.header, _explained(prefix)(reader.read))
-
-    if options.stack == "slices" and not entry.part:
+    if entry.part or (len(entry.paths) == 1 and options.stack != "slices"):
+        with _explained():
+            return _open_path(entry, entry.paths[0], options, resources)
+    open_member = partial(_open_member, entry, options)
+    if options.stack == "slices":
         return Slices(entry.paths, open_member, "t" if options.time_as_features else "z")
-    if options.stack == "bands" and len(entry.paths) > 1 and not entry.part:
-        members = [resources.enter_context(open_member(path)) for path in entry.paths]
-        return joined_bands(entry.paths, members)
-    if len(entry.paths) > 1 and not entry.part:
+    if options.stack is None:
         raise InputError(
             "it consists of several files; say with --stack if they are bands or slices"
         )
-    with _explained():
-        return open_path(entry.paths[0], resources, entry.paths)
+    return joined_bands(entry.paths, [resources.enter_context(open_member(p)) for p in entry.paths])
 
 
-def _open_file(
+@contextmanager
+def _open_member(entry: Entry, options: ReadOptions, path: str) -> Iterator[Reader]:
+    """One file of several. Its failures begin with its name."""
+    prefix = f"{fs.basename(path)}: "
+    with ExitStack() as resources:
+        with _explained(prefix):
+            reader = _open_path(entry, path, options, resources)
+        yield View(reader.header, _explained(prefix)(reader.read))
+
+
+def _open_path(entry: Entry, path: str, options: ReadOptions, resources: ExitStack) -> Reader:
+    sidecars = entry.sidecars_of(path, registry.sidecar_names)
+    format, stream = _identify(path, resources, sidecars)
+    series = entry.paths if entry.part else ()
+    file = InputFile(path, stream, resources, options, entry.part, sidecars, series)
+    reader: Reader = format.load(format.opener)(file)
+    return reader
+
+
+def _identify(
     path: str, resources: ExitStack, sidecars: tuple[str, ...] = ()
-) -> tuple[registry.ImageFormat, InputFile]:
-    if is_served_zarr(path) or fs.is_folder(path):
-        return registry.ZARR, InputFile(path, BytesIO(), resources)
+) -> tuple[registry.ImageFormat, BinaryIO]:
+    """The format of a file, and the file, opened."""
+    may_be_folder = not path.lower().endswith(_FILE_SUFFIXES)
+    if may_be_folder and (is_served_zarr(path) or fs.is_folder(path)):
+        return registry.ZARR, BytesIO()
     stream = resources.enter_context(fs.open_binary(path))
     start = stream.read(registry.SIGNATURE_BYTES)
     stream.seek(0)
-    has_header = any(sidecar.lower().endswith(".hdr") for sidecar in sidecars)
-    format = registry.ENVI if has_header else registry.identify(start)
-    return format, InputFile(path, stream, resources, sidecars=sidecars)
+    has_header = sidecars and any(sidecar.lower().endswith(".hdr") for sidecar in sidecars)
+    return registry.ENVI if has_header else registry.identify(start), stream
 
 
 @contextmanager

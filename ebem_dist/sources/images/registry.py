@@ -3,6 +3,7 @@
 import re
 import zlib
 from contextlib import suppress
+from functools import cache
 from pkgutil import resolve_name
 from posixpath import splitext
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ class ImageFormat(NamedTuple):
     """As extra:library, if the opener needs one that is optional."""
     scenes: str = ""
     """If a file may hold several images, a function like `opener`: InputFile -> their names."""
+    variables: bool = False
+    """Whether its opener picks an array by --variable."""
     last_resort: bool = False
     """Whether such files often lie beside images without being images. See `find_images`."""
 
@@ -32,11 +35,16 @@ class ImageFormat(NamedTuple):
         if self.extra:
             extra, library = self.extra.split(":")
             require(library, extra, f"reading {self.name}")
-        return resolve_name(f"{__package__}.{function}")
+        return _function(function)
+
+
+@cache
+def _function(name: str) -> Any:
+    return resolve_name(f"{__package__}.{name}")
 
 
 # fmt: off
-ZARR = ImageFormat("Zarr", ".zarr", rb"(?!)", "zarr_image:open_zarr")
+ZARR = ImageFormat("Zarr", ".zarr", rb"(?!)", "zarr_image:open_zarr", variables=True)
 DICOM = ImageFormat("DICOM", ".dcm .dicom .ima", rb".{128}DICM|\x08\0[\0\x05\x08]\0", "dicom:open_dicom",
                     "medical:pydicom")
 NIFTI = ImageFormat("NIfTI", ".nii .nii.gz", rb".{344}n\+1\0|....n\+2\0", "nifti:open_nifti",
@@ -57,9 +65,9 @@ FORMATS = (
     ENVI,
     ZARR,
     ImageFormat("NetCDF or HDF5", ".nc .nc4 .h5 .hdf5 .he5", rb"CDF[\x01\x02]|\x89HDF", "cubes:open_netcdf",
-                "cubes:xarray", last_resort=True),
+                "cubes:xarray", variables=True, last_resort=True),
     ImageFormat("NumPy", ".npy", rb"\x93NUMPY", "arrays:open_npy", last_resort=True),
-    ImageFormat("MATLAB", ".mat", rb"MATLAB ", "arrays:open_mat", last_resort=True),
+    ImageFormat("MATLAB", ".mat", rb"MATLAB ", "arrays:open_mat", variables=True, last_resort=True),
     NIFTI,
     ImageFormat("CZI", ".czi", rb"ZISRAWFILE", "microscopy:open_czi", "microscopy:pylibCZIrw",
                 scenes="microscopy:czi_scenes"),
@@ -69,6 +77,7 @@ FORMATS = (
                 scenes="microscopy:lif_scenes"),
 )
 # fmt: on
+_SIGNATURES = [(re.compile(format.signature, re.DOTALL), format) for format in FORMATS]
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes.split()}
 SUFFIXES = tuple(suffix for suffix, format in BY_SUFFIX.items() if not format.last_resort)
 
@@ -122,8 +131,8 @@ def sidecar_names(name: str) -> list[str]:
 
 def identify(start: bytes) -> ImageFormat:
     """The format of a file that begins with these bytes, or an error that says what it is."""
-    for format in FORMATS:
-        if re.match(format.signature, start, re.DOTALL):
+    for signature, format in _SIGNATURES:
+        if signature.match(start):
             return format
     with suppress(zlib.error):
         if re.match(NIFTI.signature, zlib.decompressobj(31).decompress(start, 400), re.DOTALL):

@@ -115,6 +115,28 @@ def with_nan(pixels: Pixels, dtype: str) -> Array:
     return values
 
 
+def with_axes(reader: Reader, given: str) -> Reader:
+    """The user's word on what a stack's planes are, which ImageJ and others often mislabel."""
+    header = reader.header
+    outer, named = header.axes[:-2], [axis for axis in "tz" if axis in given]
+    if set(outer) <= set(named):
+        return reader
+    if len(outer) > 1 or not (named or "c" in given):
+        raise InputError(
+            f"its axes are {header.axes}, and --axes {given} does not account for them"
+        )
+    if named == ["z"]:  # Nothing says how far apart they are.
+        unknown: Any = dict.fromkeys(("spacing", "unit", "translation", "scale"))
+        return View(replace(header, axes="zyx", native={}, **unknown), reader.read)
+    spacing = header.spacing and (1.0, *header.spacing[1:])
+    series = View(replace(header, axes="tyx", spacing=spacing, affine=None, native={}), reader.read)
+    if named:
+        return series
+    bands = time_as_channels(series)
+    names = tuple(f"band{number + 1}" for number in range(bands.header.channels))
+    return View(replace(bands.header, channel_names=names), bands.read)
+
+
 def time_as_channels(reader: Reader) -> Reader:
     """Each pixel's whole history as its channels: all of the first time point, then the next."""
     stored = reader.header

@@ -60,7 +60,7 @@ def _dimension_names(array: Any) -> list[str]:
 
 def _open_array(array: Any, file: InputFile) -> Reader:
     axes = "".join(map(axis_of, _dimension_names(array)))
-    if not axes or ("?" in axes and file.options.axes):
+    if not axes or (file.options.axes and not file.options.as_data):
         # An array that was handed over in Python is ordered as NumPy's users order it.
         guess = guess_axes if "staged" in array.attrs else _guess_axes
         return unnamed_reader(array, file.options, guess(array.shape), array.chunks)

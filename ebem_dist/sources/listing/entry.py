@@ -11,7 +11,9 @@ _ZARR_METADATA = ("zarr.json", ".zarray", ".zattrs")
 _FEW_FILES = 16
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(
+    slots=True, unsafe_hash=True
+)  # Never changed; a frozen one is four times as slow to make.
 class Entry:
     """One image or table. Tasks carry these, never the contents."""
 
@@ -85,12 +87,13 @@ def unchanged(entry: Entry, *, quickly: bool = False) -> bool:
 
     With `quickly`, an input of many files, such as a Zarr folder, passes if it is still there.
     """
-    if quickly:
-        first = look_up_input(entry.paths[0])
-        if first and (first.is_folder or len(entry.paths) + len(entry.sidecars) > _FEW_FILES):
-            return True
-        if first and len(entry.paths) == 1 and not entry.sidecars:
-            return first.version == entry.fingerprint
+    if (first := look_up_input(entry.paths[0])) is None:
+        return False
+    files = len(entry.paths) + len(entry.sidecars)
+    if files == 1 and not first.is_folder:
+        return first.version == entry.fingerprint
+    if quickly and (first.is_folder or files > _FEW_FILES):
+        return True
     if (now := listed_again(entry.name, entry.paths)) is None:
         return False
     sidecars = (node for old in entry.sidecars if (node := look_up(old.path)))

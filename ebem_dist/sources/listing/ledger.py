@@ -1,10 +1,13 @@
 """The list that an export leaves in its folder, by which the listing knows exports from inputs."""
 
 import json
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
 LEDGER = ".ebem-written"
+_OLD_EXPORT = re.compile(r"\.(labels|overlay|mean)\.(png|tif)$|/(labels|table)\.(csv|parquet)$")
+"""The names of exports, for a ledger that lists no paths."""
 
 
 class Written(NamedTuple):
@@ -27,3 +30,25 @@ def read_ledger(data: bytes) -> list[Written]:
         with suppress(ValueError, TypeError):  # A line that a killed export left unfinished.
             found.append(Written(digest, *map(str, json.loads(rest or "[]"))))
     return found
+
+
+class Exports:
+    """The files that the ledgers met so far account for."""
+
+    def __init__(self) -> None:
+        self._paths: set[str] = set()
+        self._old_folders: tuple[str, ...] = ()
+
+    def add(self, folder: str, ledger: bytes) -> None:
+        lines = read_ledger(ledger)
+        # Lines with no owner are the demo's sample photographs, which are inputs.
+        self._paths.update(f"{folder}/{line.path}" for line in lines if line.owner)
+        if not all(line.path for line in lines):
+            self._old_folders += (f"{folder}/",)
+
+    def __bool__(self) -> bool:
+        return bool(self._paths or self._old_folders)
+
+    def __contains__(self, path: str) -> bool:
+        is_old = path.startswith(self._old_folders) and _OLD_EXPORT.search(path)
+        return path in self._paths or bool(is_old)

@@ -4,27 +4,22 @@ import fnmatch
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
+from operator import attrgetter
 from posixpath import splitext
-from typing import Any, NamedTuple
+from typing import Any
 
 from ebem_dist import fs
 from ebem_dist.errors import InputError
 from ebem_dist.fs import Node
-from ebem_dist.sources.images import registry
 from ebem_dist.sources.listing.entry import Entry, entry_of, look_up_input, with_sidecars
-from ebem_dist.sources.listing.ledger import LEDGER, read_ledger
-from ebem_dist.sources.tables import registry as tables
+from ebem_dist.sources.listing.ledger import LEDGER, Exports
 
-POINT_SUFFIXES = tables.POINT_SUFFIXES
-IMAGE_SUFFIXES = registry.SUFFIXES
 SLIDE_PHOTOGRAPHS = {"thumbnail", "label", "macro", "overview", "map", "probability"}
 """The names of the pictures that slide scanners save beside the slide."""
-_EXPORT = re.compile(r"\.(labels|overlay|mean)\.(png|tif)$|^(labels|table)\.(csv|parquet)$")
-"""The names of exports that a ledger lists without their paths."""
 _WILDCARD = re.compile(r"[*?\[]")
 _JUNK = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 # Cameras write _DSC0001.JPG, so a leading underscore alone proves nothing.
@@ -54,15 +49,25 @@ class Wanted:
     is_dataset: Callable[[str], bool] = lambda path: False
     """Whether a Zarr group is one input, and not a folder of them."""
     sidecar_names: Callable[[str], list[str]] = lambda name: []
+    exports: bool = False
+    """Whether our own exports count too."""
 
 
-class _Found(NamedTuple):
-    name: str
-    identity: str
-    """The path with its folder's links followed."""
-    node: Node
-    sidecars: tuple[Node, ...] = ()
-    is_export: bool = False
+@dataclass(frozen=True, slots=True)
+class _Filters:
+    """What one location's search may take, each by its path below that location."""
+
+    enter: Callable[[str], bool]
+    """For folders."""
+    take: Callable[[str], bool] | None
+    """For inputs. None takes all, which spares a call for each of a million files."""
+    suffixes: tuple[str, ...]
+    skip: frozenset[str]
+    """Resolved paths."""
+
+
+_Found = tuple[Entry, str, bool]
+"""An entry, its path with its folder's links followed, and whether it is itself a link."""
 
 
 def find(
@@ -82,36 +87,51 @@ def find(
     wanted = wanted if isinstance(wanted, Wanted) else Wanted(tuple(wanted))
     locations = [location for text in inputs for location in _locations(text, wanted.suffixes)]
     prefixes = _prefixes({location.root for location in locations})
-    included, excluded = _matcher(include or ["*"]), _matcher(exclude)
+    included, excluded = _matcher(include), _matcher(exclude)
     skipped = frozenset(fs.resolve(fs.absolute(path)) for path in skip)
-    found: dict[str, _Found] = {}
+    entries: list[Entry] = []
+    identities: list[str] = []
+    links: list[int] = []
     for location in locations:
-        start = prefixes[location.root] + _name_below(location.root, location.node.path)
-        candidates = [
-            one
-            for one in _search(location, start, wanted, excluded, skipped)
-            if one.identity not in skipped and included(one.name) and not excluded(one.name)
-        ]
-        for one in _preferred(candidates, wanted, [] if notes is None else notes):
-            found.setdefault(one.identity, one)
-    return sorted_by_name(
-        with_sidecars(entry_of(one.name, one.node), one.sidecars)
-        for one in found.values()
-        if not _is_alias(one.identity, one.node, found)
-    )
-
-
-def _preferred(found: list[_Found], wanted: Wanted, notes: list[str]) -> list[_Found]:
-    """Our own exports, and files of the last-resort suffixes, count only if there is nothing else."""
-    found = [one for one in found if not one.is_export] or found
-    usual = [one for one in found if not one.name.lower().endswith(wanted.last_resort)]
-    if usual and len(usual) < len(found):
-        other = next(one.name for one in found if one.name.lower().endswith(wanted.last_resort))
-        notes.append(
-            f"Files such as {other} were passed over, since there are ordinary images beside "
-            f"them. To segment those instead, give --include '*{splitext(other)[1]}'."
+        start = (prefixes[location.root] + _name_below(location.root, location.node.path)).strip(
+            "/"
         )
-    return usual or found
+        found = _search(location, start, wanted, included, excluded, skipped)
+        for entry, identity, is_link in _preferred(found, wanted, [] if notes is None else notes):
+            if is_link:
+                links.append(len(entries))
+            entries.append(entry)
+            identities.append(identity)
+    if links or len(locations) > 1:
+        entries = _once_each(entries, identities, links)
+    return sorted_by_name(entries)
+
+
+def _preferred(found: Iterable[_Found], wanted: Wanted, notes: list[str]) -> Iterator[_Found]:
+    """Files of the last-resort suffixes count only if there is nothing else."""
+    spare, has_usual = [], False
+    for one in found:
+        if one[0].name.lower().endswith(wanted.last_resort):
+            spare.append(one)
+        else:
+            has_usual = True
+            yield one
+    if not has_usual:
+        yield from spare
+    elif spare:
+        name = spare[0][0].name
+        notes.append(
+            f"Files such as {name} were passed over, since there are ordinary images beside "
+            f"them. To segment those instead, give --include '*{splitext(name)[1]}'."
+        )
+
+
+def _once_each(entries: list[Entry], identities: list[str], links: list[int]) -> list[Entry]:
+    """Drop repeats, and links to files that are listed under their own names."""
+    first = dict(zip(reversed(identities), reversed(entries), strict=True))
+    targets = {identities[index]: fs.resolve(entries[index].paths[0]) for index in links}
+    aliases = {link for link, target in targets.items() if target != link and target in first}
+    return [entry for identity, entry in first.items() if identity not in aliases]
 
 
 def sidecars_beside(path: str, names: Callable[[str], list[str]]) -> tuple[Node, ...]:
@@ -187,37 +207,39 @@ def _search(
     location: _Location,
     start: str,
     wanted: Wanted,
-    excluded: Callable[[str], bool],
-    skipped: frozenset[str],
-) -> Iterator[_Found]:
+    included: Callable[[str], bool] | None,
+    excluded: Callable[[str], bool] | None,
+    skip: frozenset[str],
+) -> Iterable[_Found]:
     """The inputs at one location, whose own name is `start`."""
-    start, top = start.strip("/"), location.node
+    top, prefix = location.node, f"{start}/" if start else ""
+    leads_on, matches = _glob(location.pattern)
+
+    def enter(below: str) -> bool:
+        return leads_on(below) and not (excluded and excluded(prefix + below))
+
+    def take(below: str) -> bool:
+        name = (prefix + below).rstrip("/") or fs.basename(top.path)
+        return (
+            matches(below)
+            and (not included or included(name))
+            and not (excluded and excluded(name))
+        )
+
     if not top.is_folder:
         folder, _, name = top.path.rpartition("/")
+        if (identity := f"{fs.resolve(folder or '/')}/{name}") in skip or not take(""):
+            return []
         sidecars = sidecars_beside(top.path, wanted.sidecar_names)
-        yield _Found(start, f"{fs.resolve(folder or '/')}/{name}", top, sidecars)
-        return
-    leads_on, matches = _glob(location.pattern)
+        return [(with_sidecars(entry_of(start, top), sidecars), identity, top.is_link)]
     suffixes = (*wanted.suffixes, *wanted.last_resort)
     named = splitext(location.pattern)[1].lower()
     if named and not _WILDCARD.search(named):
         suffixes += (named,)
-    prefix = f"{start}/" if start else ""
-
-    def enter(below: str) -> bool:
-        return leads_on(below) and not excluded(prefix + below)
-
-    def take(below: str, node: Node) -> bool:
-        if not matches(below):
-            return False
-        if node.is_folder:
-            return ".zarr" in suffixes
-        # A broken link with no suffix may stand for a folder on a disk that is not mounted.
-        is_lost = node.version == fs.BROKEN_LINK and not splitext(node.path)[1]
-        return is_lost or node.path.lower().endswith(suffixes) or wanted.recognises(node.path)
-
-    for one in _walk(top, wanted, enter, take, skipped):
-        yield one._replace(name=(prefix + one.name).rstrip("/") or fs.basename(one.node.path))
+    is_filtered = location.pattern or included or excluded
+    return _walk(
+        top, prefix, wanted, _Filters(enter, take if is_filtered else None, suffixes, skip)
+    )
 
 
 def _glob(pattern: str) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
@@ -235,22 +257,14 @@ def _glob(pattern: str) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
     )
 
 
-def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+def _matcher(patterns: Sequence[str]) -> Callable[[str], bool] | None:
     either = "|".join(fnmatch.translate(f"*/{pattern.strip('/')}/*") for pattern in patterns)
-    compiled = re.compile(either or "(?!)")
-    return lambda name: compiled.match(f"/{name}/") is not None
-
-
-def _is_alias(identity: str, node: Node, found: Container[str]) -> bool:
-    """Whether this is a link to a file that is listed under its own name."""
-    if not node.is_link or node.version == fs.BROKEN_LINK:
-        return False
-    target = fs.resolve(node.path)
-    return target != identity and target in found
+    compiled = re.compile(either)
+    return (lambda name: compiled.match(f"/{name}/") is not None) if patterns else None
 
 
 def sorted_by_name(entries: Iterable[Entry]) -> list[Entry]:
-    ordered = sorted(entries, key=lambda entry: entry.name)
+    ordered = sorted(entries, key=attrgetter("name"))
     for first, second in pairwise(ordered):
         if first.name == second.name:
             raise InputError(
@@ -260,55 +274,78 @@ def sorted_by_name(entries: Iterable[Entry]) -> list[Entry]:
     return ordered
 
 
-def _walk(
-    top: Node,
-    wanted: Wanted,
-    enter: Callable[[str], bool],
-    take: Callable[[str, Node], bool],
-    skip: frozenset[str],
-) -> Iterator[_Found]:
-    """The files and Zarr data sets that `take` accepts, named by their path below top.
+def _walk(top: Node, prefix: str, wanted: Wanted, filters: _Filters) -> Iterator[_Found]:
+    """The files and Zarr data sets below a folder, named by `prefix` and their path below it.
 
-    `enter` chooses folders by that path, and `skip` holds resolved paths. Linked folders come
-    last, so that a folder is found under its own name where it has one.
+    Linked folders come last, so that a folder is found under its own name where it has one.
     """
     queue = deque([("", top)])
     seen: set[str] = set()
-    exports: set[str] = set()
+    exports = Exports()
+    take, suffixes, skip = filters.take, filters.suffixes, filters.skip
     while queue:
         below, folder = queue.popleft()
         real = fs.resolve(folder.path)
         if real in seen or real in skip:
             continue
         seen.add(real)
-        nodes = {node.path.rpartition("/")[2]: node for node in fs.children(folder.path)}
-        metadata = _zarr_metadata(nodes)
+        children, start = fs.children(folder.path), len(folder.path.rstrip("/")) + 1
+        # Metadata, sidecars and folders are among these. In a folder of images they are few.
+        others = {
+            n.path[start:]: n for n in children if not n.path.lower().endswith(wanted.suffixes)
+        }
+        metadata = _zarr_metadata(others)
         if "ebem" in metadata or _is_slide_photograph(metadata, below):
             continue
-        is_group = ".zgroup" in nodes or metadata.get("node_type") == "group"
+        is_group = ".zgroup" in others or metadata.get("node_type") == "group"
         if metadata.keys() & {"shape", "multiscales"} or (
             is_group and wanted.is_dataset(folder.path)
         ):
-            if take(below, folder):
-                yield _Found(below, real, folder)
+            if ".zarr" in suffixes and (not take or take(below)):
+                name = (prefix + below).rstrip("/") or fs.basename(folder.path)
+                yield entry_of(name, folder), real, False
             continue
-        if LEDGER in nodes:
-            written = read_ledger(fs.read_bytes(nodes[LEDGER].path))
-            exports.update(f"{folder.path}/{one.path}" for one in written)
-        for name, node in nodes.items():
+        if LEDGER in others and not wanted.exports:
+            exports.add(folder.path, fs.read_bytes(others[LEDGER].path))
+        stems, has_exports = {name.partition(".")[0] for name in others}, bool(exports)
+        folders = []
+        while children:
+            node = children.pop()  # So that a million nodes give way to their entries one by one.
+            name = node.path[start:]
             if name.startswith((".", "~$")) or name in _PASSED_OVER:
                 continue
             path = f"{below}/{name}" if below else name
-            if not node.is_folder:
-                if take(path, node):
-                    beside = (nodes.get(one) for one in wanted.sidecar_names(name))
-                    sidecars = tuple(one for one in beside if one and not one.is_folder)
-                    is_export = node.path in exports or bool(exports and _EXPORT.search(name))
-                    yield _Found(path, f"{real}/{name}", node, sidecars, is_export)
-            elif enter(path) and not node.is_link:
+            if node.is_folder:
+                folders.append((path, node))
+                continue
+            identity = node.path if real == folder.path else f"{real}/{name}"
+            if (
+                (take and not take(path))
+                or identity in skip
+                or (has_exports and node.path in exports)
+            ):
+                continue
+            if name not in others or _is_wanted(node, suffixes, wanted):
+                entry = entry_of(prefix + path, node)
+                if stems and name.partition(".")[0] in stems:
+                    beside = map(others.get, wanted.sidecar_names(name))
+                    entry = with_sidecars(
+                        entry, (one for one in beside if one and not one.is_folder)
+                    )
+                yield entry, identity, node.is_link and node.version != fs.BROKEN_LINK
+        for path, node in reversed(folders):
+            if filters.enter(path) and not node.is_link:
                 queue.appendleft((path, node))
-            elif enter(path) and not f"{real}/".startswith(f"{fs.resolve(node.path).rstrip('/')}/"):
+            elif filters.enter(path) and not f"{real}/".startswith(
+                f"{fs.resolve(node.path).rstrip('/')}/"
+            ):
                 queue.append((path, node))
+
+
+def _is_wanted(node: Node, suffixes: tuple[str, ...], wanted: Wanted) -> bool:
+    # A broken link with no suffix may stand for a folder on a disk that is not mounted.
+    is_lost = node.version == fs.BROKEN_LINK and not splitext(node.path)[1]
+    return is_lost or node.path.lower().endswith(suffixes) or wanted.recognises(node.path)
 
 
 def _zarr_metadata(nodes: dict[str, Node]) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ebem_dist.errors import InputError
 from ebem_dist.sources.images.arrays import guess_axes
+from ebem_dist.sources.images.finding import find_images
+from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.listing.entry import unchanged
 
 WRITERS = {
@@ -209,3 +211,21 @@ def test_ome_zarr_over_plain_http(tmp_path):
             assert_array_equal(load(url)[1].values[..., 0], stored)
         finally:
             server.shutdown()
+
+
+def test_values_outside_the_valid_range_are_no_data(tmp_path, cube):
+    cube.a.attrs["valid_range"] = np.array([100, 900], "int16")
+    packing = {"dtype": "int16", "scale_factor": 0.25, "_FillValue": -9999}
+    cube.to_netcdf(tmp_path / "a.nc", engine="scipy", encoding={"a": packing})
+    assert_array_equal(load(tmp_path, variable="a")[1].valid, (cube.a >= 25) & (cube.a <= 225))
+
+
+def test_variable_picks_from_a_plain_group_and_is_never_ignored(tmp_path):
+    group = zarr.create_group(tmp_path / "a.zarr")
+    for name in ("raw", "labels"):
+        group.create_array(name, data=noise(9, 11))
+    np.save(tmp_path / "b.npy", noise(9, 11))
+    [entry] = find_images([str(tmp_path / "a.zarr")], ReadOptions(variable="raw"))
+    assert entry.name == "a.zarr/raw"
+    with pytest.raises(InputError, match="holds one image"):
+        find_images([str(tmp_path / "b.npy")], ReadOptions(variable="raw"))

@@ -316,3 +316,12 @@ def test_a_preview_reads_a_coarser_level(path):
         for step in (2, 8):
             writer.write(stored[::step, ::step], subfiletype=1, tile=(16, 16))
     assert_array_equal(load(path, shrink=7)[1].values[..., 0], stored[::2, ::2])
+
+
+@pytest.mark.parametrize("written", [{"imagej": True, "metadata": {"axes": "ZYX"}}, {}])
+def test_the_user_says_what_the_planes_are(path, written):
+    tifffile.imwrite(path, stored := noise(5, 9, 11), **written)
+    assert load(path, axes="tyx")[0].axes == "tyx"
+    assert_array_equal(load(path, axes="cyx")[1].values, stored.transpose(1, 2, 0))
+    with pytest.raises(InputError, match="does not account for"):
+        load(path, axes="yx")
