@@ -16,7 +16,6 @@ from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 from ebem_dist.arrays import Array
-from ebem_dist.grouping.pixels import group_pixels
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.supervised import fit_classes
@@ -60,11 +59,10 @@ class Collection(NamedTuple):
 
 def unlabelled(data: Collection, plan: FitOptions, strengths: list[float]) -> list[float]:
     rows, count = data.features.reshape(-1, data.features.shape[-1]), int(data.truth.max()) + 1
-    outcome = fit(Rows(rows), plan)
-    grouping = group_pixels(outcome.predictor, outcome.valleys, count, rows.min(0), rows.max(0))
+    model = fit(Rows(rows), replace(plan, min_components=count)).tree.cut(count)
     scores = []
     for strength in strengths:
-        overlaps = data.overlaps(grouping.model, list(range(len(data.truth))), strength)
+        overlaps = data.overlaps(model, list(range(len(data.truth))), strength)
         matched, pairs = np.zeros(count), linear_sum_assignment(overlaps, maximize=True)
         matched[pairs[0]] = overlaps[pairs]
         scores.append(float(matched[data.scored].mean()))

@@ -1,7 +1,7 @@
 """More classes than peaks on a single feature, such as grey values: thresholds by k-means.
 
-Materials that share one peak of a histogram are intervals of it. The fit's components are no guide
-to them, since a narrow one often lies inside a broad one.
+A material without a peak of its own is an interval of the histogram. The fit's components are no
+guide to it, since a narrow one often lies inside a broad one.
 """
 
 from dataclasses import replace
@@ -13,10 +13,13 @@ from ebem_dist.grouping.parts import lifted
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
 
-_QUANTILES = 256
+_QUANTILES = 128
 """Values that stand for each leaf."""
+_CANDIDATES = 64
 _SPIKE = 3
-"""How many times narrower than its neighbour a spike of clipped values is."""
+"""How many times narrower than the widest leaf of its class a spike of clipped values is."""
+_FLANK = 2
+"""Standard deviations from a peak within which a new class divides it."""
 
 
 def by_intervals(leaves: Predictor, peaks: Array, count: int) -> Predictor:
@@ -25,59 +28,57 @@ def by_intervals(leaves: Predictor, peaks: Array, count: int) -> Predictor:
 
     line = leaves.reduced
     means, widths = line.means[:, 0], np.sqrt(line.covariances[:, 0, 0])
-    # A spike at either end is the clipped tail of its neighbour, and no interval of its own.
-    order = np.argsort(means)
-    ends, neighbours = order[[0, -1]], order[[1, -2]]
-    spikes = ends[(peaks[ends] == peaks[neighbours]) & (_SPIKE * widths[ends] < widths[neighbours])]
+    # A spike at either end is the clipped tail of its class, and no interval of its own.
+    widest = np.where(peaks[:, None] == peaks, widths, 0).max(axis=1)
+    outermost = np.minimum(means - means.min(), means.max() - means) < widths
+    spikes = np.flatnonzero(outermost & (_SPIKE * widths < widest))
     rest = line.without(*spikes)
 
     steps = ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
     values = (means[rest, None] + widths[rest, None] * steps).ravel()
     masses = line.weights[rest].repeat(_QUANTILES) / _QUANTILES
-    weights, centres, variance = _k_means(values, masses, peaks[rest].repeat(_QUANTILES), count)
+    centres = np.sort(_centres(values, masses, peaks[rest].repeat(_QUANTILES), count))
+    classes = _nearest(values, centres)
+    variance = np.average((values - centres[classes]) ** 2, weights=masses)
+    weights = np.bincount(classes, masses, count) + 1e-9
     parts = Mixture(weights, centres[:, None], np.full((count, 1, 1), variance))
     whole = replace(leaves, mixture=leaves.mixture.pooled(rest))
     mixture = leaves.mixture.replace(spikes, lifted(whole, np.zeros(count, np.intp), parts))
-    owners = np.r_[np.where(spikes == order[0], 0, count - 1), np.arange(count)]
+    owners = np.r_[_nearest(means[spikes], centres), np.arange(count)]
     return replace(leaves, mixture=mixture, owners=owners)
 
 
-def _k_means(values: Array, masses: Array, start: Array, count: int) -> tuple[Array, Array, float]:
-    """The mass and the mean of each class, ascending, and the variance within classes.
+def _centres(values: Array, masses: Array, start: Array, count: int) -> Array:
+    """k-means from the classes `start`, with each further centre added where it gains most.
 
-    From the classes `start`, the one whose division gains most is divided, and all settle again.
+    The first centres stay on their peaks, or a new class in a valley would creep up one side. A
+    peak is let go when a new centre lands on its flank, and so divides it.
     """
-    origin = np.average(values, weights=masses)
-    first = np.sort(np.bincount(start, masses * (values - origin)) / np.bincount(start, masses))
-    order = np.argsort(values)
-    values, masses = values[order] - origin, masses[order]
-    mass, moment = np.r_[0, np.cumsum(masses)], np.r_[0, np.cumsum(masses * values)]
-
-    def edges_of(centres: Array) -> Array:
-        """Where in `values` the classes begin and end. One that is left empty is dropped."""
-        inner = np.searchsorted(values, (centres[:-1] + centres[1:]) / 2)
-        return np.unique(np.r_[0, inner, len(values)])
-
-    def centres_of(edges: Array) -> Array:
-        centres: Array = np.diff(moment[edges], axis=0) / np.diff(mass[edges], axis=0)
-        return centres
-
-    def divided(edges: Array) -> Array:
-        cuts = np.setdiff1d(np.arange(len(values)), edges)
-        after = np.searchsorted(edges, cuts)
-        halves = np.stack([edges[after - 1], cuts, edges[after]])
-        lower, upper = centres_of(halves)
-        gains = (upper - lower) ** 2 / (1 / np.diff(mass[halves], axis=0)).sum(axis=0)
-        return np.union1d(edges, cuts[gains.argmax()])
-
-    edges = edges_of(first)
-    while len(edges) <= count:
-        edges = divided(edges)
+    quantiles = [
+        np.quantile(values[own], [0.16, 0.5, 0.84], weights=masses[own], method="inverted_cdf")
+        for own in start == np.unique(start)[:, None]
+    ]
+    # The steeper flank gives a peak's width, since the other may have a shoulder.
+    peaks, widths = np.array(quantiles)[:, 1], np.diff(quantiles).min(axis=1)
+    centres, free = peaks, np.zeros(len(peaks), bool)
+    candidates = np.sort(values)[:: -(-len(values) // (_CANDIDATES + count))]
+    while len(centres) < count:
+        distances = abs(values - centres[_nearest(values, centres)])
+        # By distances and not their squares, which would spend a class on a thin, long tail.
+        gains = np.maximum(distances - abs(values - candidates[:, None]), 0) @ masses
+        centres, free = np.r_[centres, candidates[gains.argmax()]], np.r_[free, True]
+        free[: len(peaks)] |= abs(centres[-1] - peaks) < _FLANK * widths
         for _ in range(100):
-            settled = edges_of(centres_of(edges))
-            if len(settled) < len(edges) or (settled == edges).all():
+            classes = _nearest(values, centres)
+            shares = np.bincount(classes, masses, len(centres))
+            shifts = np.bincount(classes, masses * (values - centres[classes]), len(centres))
+            shifts = np.where(free, shifts / np.maximum(shares, 1e-300), 0)
+            centres = centres + shifts
+            if abs(shifts).max() < 1e-3 * widths.min():
                 break
-            edges = settled
-    centres = centres_of(edges)
-    variance = np.average((values - centres.repeat(np.diff(edges))) ** 2, weights=masses)
-    return np.diff(mass[edges]), origin + centres, float(variance)
+    return centres
+
+
+def _nearest(values: Array, centres: Array) -> Array:
+    order = np.argsort(centres)
+    return order[np.searchsorted((centres[order[:-1]] + centres[order[1:]]) / 2, values)]

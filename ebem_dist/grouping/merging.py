@@ -1,10 +1,10 @@
 """Pieces are merged, those with the least evidence of lying apart first.
 
-The evidence is the sum of two differences between the square roots of counts. The root of a count
-has a standard error of about ½ whatever its size, so this weighs a dip by the points that show it.
+The evidence has two parts. Each is a difference between the square roots of two counts, divided by
+the standard error of such a difference, which is √½ whatever the counts.
 
-- A neck: less flux crosses the border than crosses the middle of the thinner side.
 - A valley: fewer points lie between the two sides than on the lower of their peaks.
+- A neck: less flux crosses the border than crosses the middle of the thinner side.
 """
 
 import math
@@ -15,13 +15,13 @@ from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
 from ebem_dist.grouping.borders import Borders, Pieces
 
-DOUBTFUL, CLEAR = 3.0, 5.0
-"""Evidence below the first is taken for chance, and evidence above the second keeps classes apart."""
-_VALLEY = 1.25
-"""The weight of a valley beside that of a neck."""
-_BALANCE = 1.0
+DOUBTFUL, CLEAR = 1.5, 5.5
+"""Less evidence than the first is taken for chance. More than the second keeps classes apart."""
+_NECK = 0.5
+"""The weight of a neck beside a valley. Its links share their ends, so their count varies more."""
 
-# The columns of the sums that are kept for each border.
+# The columns of the sums that are kept for each border. The last three are roots of counts, times
+# the links, so that those of a joined border are averages over its parts.
 _LINKS, _FLUX, _FIRST_PEAK, _SECOND_PEAK, _FLOOR = range(5)
 
 
@@ -36,11 +36,13 @@ def merge(pieces: Pieces, borders: Borders) -> Array:
     roots = np.column_stack([peaks, np.sqrt(borders.valleys)])
     sums = np.column_stack([borders.links, borders.flux, borders.links[:, None] * roots])
     groups = np.column_stack([pieces.sizes, pieces.girths, pieces.densities])
-    return _merge(borders.pairs.copy(), sums, groups)
+    # On a line there are no necks, only chance gaps.
+    neck_weight = _NECK if pieces.centres.shape[1] > 1 else 0.0
+    return _merge(borders.pairs.copy(), sums, groups, neck_weight)
 
 
 @kernel
-def _merge(pairs: Array, sums: Array, groups: Array) -> Array:
+def _merge(pairs: Array, sums: Array, groups: Array, neck_weight: float) -> Array:
     """A merged group lives on in the place of its first part. A border in (a, a) is gone."""
     count = len(groups)
     sizes, girths, densities = groups[:, 0], groups[:, 1], groups[:, 2]
@@ -53,19 +55,20 @@ def _merge(pairs: Array, sums: Array, groups: Array) -> Array:
             if a == b:
                 continue
             neck = math.sqrt(min(girths[a], girths[b])) - math.sqrt(sums[border, _FLUX])
+            neck /= math.sqrt(min(densities[a], densities[b]))  # From flux to a count of links.
             peak = min(
                 sums[border, _FIRST_PEAK] * math.sqrt(densities[a]),
                 sums[border, _SECOND_PEAK] * math.sqrt(densities[b]),
             )
-            rank = evidence = (
-                neck / math.sqrt(min(densities[a], densities[b]))
-                + _VALLEY * (peak - sums[border, _FLOOR]) / links
-            )
-            if sums[border, _FLUX] == 0:  # A few points beyond a void are apart all the same.
-                rank = evidence = max(evidence, CLEAR + 0.1)
-            elif evidence < DOUBTFUL:
-                # Among doubtful borders the normalised cut counts too, so small groups go first.
-                rank -= 1000 + _BALANCE * math.log((links + 1) * (1 / sizes[a] + 1 / sizes[b]))
+            valley = max(peak - sums[border, _FLOOR], 0) / links
+            evidence = math.sqrt(2) * (valley + neck_weight * neck)
+            if sums[border, _FLUX] == 0:  # However few, points beyond a void are apart.
+                evidence = max(evidence, CLEAR)
+            rank = evidence
+            if evidence < DOUBTFUL:
+                # These all go first, and among them the normalised cut counts too. So more classes
+                # than the data support are large parts of them, and not a few outliers.
+                rank -= 1000 + math.log((links + 1) * (1 / sizes[a] + 1 / sizes[b]))
             if rank < least:
                 chosen, least, height = border, rank, evidence
         if chosen < 0:

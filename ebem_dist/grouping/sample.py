@@ -26,8 +26,6 @@ class Sample(NamedTuple):
     """(n,): the likeliest component of each. Every component has at least one."""
     points: Array
     """(n, at most d): the same rows, with ties broken, in units of the components' usual width."""
-    scattered: Array
-    """(K,): whether breaking ties has spread a component's points well beyond its own width."""
 
     @classmethod
     def of(
@@ -36,14 +34,19 @@ class Sample(NamedTuple):
         rows: Array | None,
         weights: Array | None,
         resolution: Array,
+        limits: Array | None,
         rng: np.random.Generator,
     ) -> "Sample":
         mixture = predictor.reduced
         count, size = len(mixture), max(SIZE, _PER_COMPONENT * len(mixture))
+        if mixture.dimension == 1:
+            size *= 4  # A line has no necks, so valleys must give twice the evidence.
         if rows is None:
             drawn = rng.choice(count, size, p=mixture.weights / mixture.weights.sum())
             # The components' covariances include the resolution already.
             values, thinned, resolution = _draw(mixture, drawn, rng), True, 0 * resolution
+            if limits is not None and predictor.projection is None:
+                values = _clipped(values, drawn, mixture, limits[:, predictor.columns])
         else:
             rows, thinned = _observations(rows, weights, size, rng)
             values = predictor.coordinates(rows).astype(np.float64)
@@ -54,9 +57,6 @@ class Sample(NamedTuple):
         widths = np.sqrt(np.einsum("k,kii->i", mixture.weights, mixture.covariances))
         blur = np.maximum(_tie_widths(values, widths), resolution)
         points = values + blur * rng.standard_normal(values.shape)
-        variances = np.einsum("kii->ki", mixture.covariances)[components]
-        spread = (blur**2 > 4 * variances).any(axis=1)
-        scattered = np.bincount(components, spread - 0.5, count) > 0
         lacking = (_RARE if thinned else 1) - np.bincount(components, minlength=count)
         added = np.repeat(np.arange(count), np.maximum(lacking, 0))
         draws = _draw(mixture, added, rng)
@@ -65,7 +65,7 @@ class Sample(NamedTuple):
         if mixture.dimension > _MOST_AXES:
             points = points @ _leading_axes(points, (mixture.means - centre) / widths)
         values, components = np.concatenate([values, draws]), np.concatenate([components, added])
-        return cls(values, components, points, scattered)
+        return cls(values, components, points)
 
 
 def _observations(
@@ -89,6 +89,14 @@ def _draw(mixture: Mixture, components: Array, rng: np.random.Generator) -> Arra
         root = np.linalg.inv(mixture.factors.whiteners[k] * np.sqrt(2))
         points[own] = mixture.means[k] + points[own] @ root.T
     return points
+
+
+def _clipped(values: Array, components: Array, mixture: Mixture, limits: Array) -> Array:
+    """Draws piled on a limit, as the data were, where their component is centred on it."""
+    widths = np.sqrt(np.einsum("kii->ki", mixture.covariances))
+    for limit in limits:
+        values = np.where((abs(mixture.means - limit) < widths / 2)[components], limit, values)
+    return values
 
 
 def _tie_widths(values: Array, widths: Array) -> Array:

@@ -16,6 +16,8 @@ from ebem_dist.mixture.predictor import Predictor
 
 _CELLS = 12
 """A component is taken apart into at most so many cells, to see whether it holds together."""
+_DIVISION = 2.5
+"""The evidence at which it does not."""
 _SLOPE = 1.5
 """How many times denser than a leaf in a valley its two sides are."""
 
@@ -98,23 +100,25 @@ def class_tree(
     weights: Array | None = None,
     *,
     resolution: Array | None = None,
+    limits: Array | None = None,
     seed: int = 0,
 ) -> ClassTree:
     """The tree of a fitted mixture, from a sample of its raw rows or else from draws from it.
 
     `weights` says how many observations each row stands for. `resolution` is the σ below which
-    detail is ignored, for each of the predictor's coordinates.
+    detail is ignored, for each of the predictor's coordinates. Without rows, `limits` (2, d) are
+    the least and greatest value of each column, at which the data may have been clipped.
     """
     if len(predictor.mixture) == 1:
         return ClassTree.of_classes(predictor)
     blur = np.zeros(predictor.reduced.dimension) if resolution is None else np.asarray(resolution)
-    sample = Sample.of(predictor, rows, weights, blur, np.random.default_rng(seed))
+    sample = Sample.of(predictor, rows, weights, blur, limits, np.random.default_rng(seed))
     graph = Graph.of(sample.points)
     members, components = _leaves(graph, sample)
     pieces = Pieces.of(graph, members)
     borders = Borders.of(graph, pieces)
     linkage = merging.completed(merging.merge(pieces, borders), pieces.sizes, pieces.centres)
-    mixture = _gaussians(predictor, sample.values, members, components, blur)
+    mixture = _gaussians(predictor, sample, members, components, blur)
     return ClassTree(
         replace(predictor, mixture=mixture, owners=None),
         components,
@@ -131,21 +135,23 @@ def _leaves(graph: Graph, sample: Sample) -> tuple[Array, Array]:
     each component's points are taken apart into cells, which are merged again where they can be.
     """
     components, least = sample.components, LINKS + graph.points.shape[1]
-    cells = graph.cells(components, np.maximum(np.bincount(components) // _CELLS, least))
+    wanted = np.maximum(np.bincount(components) // _CELLS, least)
+    cells = graph.cells(components, wanted)
     pieces = Pieces.of(graph, cells)
     parents = np.zeros(len(pieces.sizes), np.intp)
     parents[cells] = components
     linkage = merging.merge(pieces, Borders.of(graph, pieces, within=parents))
-    doubtful = np.maximum.accumulate(linkage[:, 2]) < merging.DOUBTFUL
-    tops = merging.top_nodes(linkage[doubtful], len(parents))
-    tops[sample.scattered[parents]] = 0  # Where such a component's points lie is only chance.
-    keys, members = np.unique(components * 2 * len(parents) + tops[cells], return_inverse=True)
+    doubtful = np.maximum.accumulate(linkage[:, 2]) < _DIVISION
+    keys = components * 2 * len(parents) + merging.top_nodes(linkage[doubtful], len(parents))[cells]
+    keys, members = np.unique(keys, return_inverse=True)
     parents, sizes = keys // (2 * len(parents)), np.bincount(members)
 
-    # A scrap is too small for a Gaussian. It goes to the leaf that it is linked to most, or else
-    # stays with the largest piece of its component.
+    # A scrap is smaller than a cell, or mingled with the points of other leaves. It goes to the
+    # leaf that it is linked to most, or else stays with the largest piece of its component.
     largest = np.lexsort((sizes, parents))[np.cumsum(np.bincount(parents)) - 1][parents]
-    scraps = (sizes < LINKS) & (largest != np.arange(len(sizes)))
+    inside = (graph.weights * (members[graph.neighbours] == members[:, None])).sum(axis=1)
+    mingled = np.bincount(members, inside - graph.weights.sum(axis=1) / 2) < 0
+    scraps = ((sizes < wanted[parents]) | mingled) & (largest != np.arange(len(sizes)))
     hosts = np.arange(len(sizes))
     for scrap in np.flatnonzero(scraps):
         own = members == scrap
@@ -156,21 +162,22 @@ def _leaves(graph: Graph, sample: Sample) -> tuple[Array, Array]:
 
 
 def _gaussians(
-    predictor: Predictor, values: Array, members: Array, components: Array, blur: Array
+    predictor: Predictor, sample: Sample, members: Array, components: Array, blur: Array
 ) -> Mixture:
     """The leaves: each whole component as it is, and for each piece the moments of its points."""
     whole = predictor.mixture
     divided = np.bincount(components)[components] > 1
     if not divided.any():
         return whole
-    sizes, means, covariances = (array[divided] for array in moments(values, members))
+    own = sample.components == components[members]  # Not the scraps of other components.
+    sizes, means, covariances = (a[divided] for a in moments(sample.values[own], members[own]))
     parents = components[divided]
     theirs = predictor.reduced.covariances[parents]
     covariances += np.diag(blur**2)
     # Shrinking towards the parent's shape keeps a piece with few points from being too thin.
     scales = np.einsum("kii->k", np.linalg.solve(theirs, covariances)) + 1e-3
     covariances += theirs * (scales / sizes)[:, None, None]
-    weights = sizes / len(values) * (1 - whole.noise)
+    weights = sizes / len(own) * (1 - whole.noise)
     parts = lifted(predictor, parents, Mixture(weights, means, covariances))
     order = np.argsort(np.r_[np.flatnonzero(~divided), np.flatnonzero(divided)])
     return whole.replace(components[~divided], parts).replace(order)
@@ -182,7 +189,7 @@ def _bridges(pieces: Pieces, borders: Borders) -> Array:
     links = np.tile(borders.links, 2)
     dips = np.tile(np.sqrt(borders.peaks.min(axis=1)) - np.sqrt(borders.valleys), 2)
     densities = pieces.densities[ends]
-    rising = (densities[:, 1] > _SLOPE * densities[:, 0]) & (dips < merging.DOUBTFUL / 2)
+    rising = (densities[:, 1] > _SLOPE * densities[:, 0]) & (dips < merging.DOUBTFUL)
     ends = ends[rising][np.argsort(-links[rising], kind="stable")]
     found = []
     for leaf in np.flatnonzero(np.bincount(ends[:, 0]) > 1):

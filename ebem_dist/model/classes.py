@@ -26,7 +26,8 @@ class Grouping(NamedTuple):
 
 def tree_of(fitted: FittedModel) -> ClassTree:
     """The tree of classes that was stored with the model, or else one from the mixture alone."""
-    return fitted.fit.tree or class_tree(fitted.predictor)
+    limits = np.array([fitted.data["low"], fitted.data["high"]]) if fitted.data else None
+    return fitted.fit.tree or class_tree(fitted.predictor, limits=limits)
 
 
 def grouping_of(fitted: FittedModel, count: int | None) -> Grouping:
