@@ -29,7 +29,9 @@ def told(model, x, count):
     try:
         return model.predict_class(x, count)
     except UsageError:  # The tree has fewer leaves: fit as many components, as --group N does.
-        return EBEM(n_components=count, random_state=model.random_state).fit(x).predict_class(x, count)
+        return (
+            EBEM(n_components=count, random_state=model.random_state).fit(x).predict_class(x, count)
+        )
 
 
 def scores(x, truths, seed):

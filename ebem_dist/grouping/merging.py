@@ -20,9 +20,9 @@ DOUBTFUL, CLEAR = 1.5, 5.5
 _NECK = 0.5
 """The weight of a neck beside a valley. Its links share their ends, so their count varies more."""
 
-# The columns of the sums that are kept for each border. The last three are roots of counts, times
-# the links, so that those of a joined border are averages over its parts.
-_LINKS, _FLUX, _FIRST_PEAK, _SECOND_PEAK, _FLOOR = range(5)
+# The columns of the sums that are kept for each border. The peaks and the floor are roots of counts
+# times a weight, so that a joined border averages its parts, the densest counting most.
+_LINKS, _FLUX, _FIRST_PEAK, _SECOND_PEAK, _FLOOR, _WEIGHT = range(6)
 
 
 def merge(pieces: Pieces, borders: Borders) -> Array:
@@ -34,7 +34,8 @@ def merge(pieces: Pieces, borders: Borders) -> Array:
     # denser one. Otherwise the mixed pixels in a valley would join the materials on its two sides.
     peaks = np.sqrt(borders.peaks / pieces.densities[borders.pairs])
     roots = np.column_stack([peaks, np.sqrt(borders.valleys)])
-    sums = np.column_stack([borders.links, borders.flux, borders.links[:, None] * roots])
+    weights = borders.flux + 1e-9 * borders.links
+    sums = np.column_stack([borders.links, borders.flux, weights[:, None] * roots, weights])
     groups = np.column_stack([pieces.sizes, pieces.girths, pieces.densities])
     # On a line there are no necks, only chance gaps.
     neck_weight = _NECK if pieces.centres.shape[1] > 1 else 0.0
@@ -60,7 +61,7 @@ def _merge(pairs: Array, sums: Array, groups: Array, neck_weight: float) -> Arra
                 sums[border, _FIRST_PEAK] * math.sqrt(densities[a]),
                 sums[border, _SECOND_PEAK] * math.sqrt(densities[b]),
             )
-            valley = max(peak - sums[border, _FLOOR], 0) / links
+            valley = max(peak - sums[border, _FLOOR], 0) / sums[border, _WEIGHT]
             evidence = math.sqrt(2) * (valley + neck_weight * neck)
             if sums[border, _FLUX] == 0:  # However few, points beyond a void are apart.
                 evidence = max(evidence, CLEAR)

@@ -92,11 +92,11 @@ def _draw(mixture: Mixture, components: Array, rng: np.random.Generator) -> Arra
 
 
 def _clipped(values: Array, components: Array, mixture: Mixture, limits: Array) -> Array:
-    """Draws piled on a limit, as the data were, where their component is centred on it."""
+    """Draws clipped as the data were. A component that is centred on a limit is a pile on it."""
     widths = np.sqrt(np.einsum("kii->ki", mixture.covariances))
     for limit in limits:
         values = np.where((abs(mixture.means - limit) < widths / 2)[components], limit, values)
-    return values
+    return values.clip(limits[0], limits[1])
 
 
 def _tie_widths(values: Array, widths: Array) -> Array:

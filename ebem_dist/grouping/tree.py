@@ -18,6 +18,9 @@ _CELLS = 12
 """A component is taken apart into at most so many cells, to see whether it holds together."""
 _DIVISION = 2.5
 """The evidence at which it does not."""
+_TOWERING, _REACH = 5.0, 6.0
+"""A peak stands on a component if it is so many times higher, and if its squared Mahalanobis
+distance exceeds that of the component's average point by less than the reach."""
 _SLOPE = 1.5
 """How many times denser than a leaf in a valley its two sides are."""
 
@@ -114,7 +117,7 @@ def class_tree(
     blur = np.zeros(predictor.reduced.dimension) if resolution is None else np.asarray(resolution)
     sample = Sample.of(predictor, rows, weights, blur, limits, np.random.default_rng(seed))
     graph = Graph.of(sample.points)
-    members, components = _leaves(graph, sample)
+    members, components = _leaves(graph, sample.components, _backgrounds(predictor.reduced))
     pieces = Pieces.of(graph, members)
     borders = Borders.of(graph, pieces)
     linkage = merging.completed(merging.merge(pieces, borders), pieces.sizes, pieces.centres)
@@ -128,22 +131,35 @@ def class_tree(
     )
 
 
-def _leaves(graph: Graph, sample: Sample) -> tuple[Array, Array]:
+def _backgrounds(mixture: Mixture) -> Array:
+    """(K,): whether a much higher peak stands on each component, as on one of mixed pixels."""
+    heights = mixture.factors.offsets[:-1]
+    higher = heights > heights[:, None] + np.log(_TOWERING)
+    backgrounds: Array = (higher & (mixture.separations < mixture.dimension + _REACH)).any(axis=1)
+    return backgrounds
+
+
+def _leaves(graph: Graph, components: Array, backgrounds: Array) -> tuple[Array, Array]:
     """Each point's leaf, and each leaf's component.
 
     A fit may lay one Gaussian over several clusters, or over the tails on both sides of one. So
     each component's points are taken apart into cells, which are merged again where they can be.
     """
-    components, least = sample.components, LINKS + graph.points.shape[1]
+    least = LINKS + graph.points.shape[1]
     wanted = np.maximum(np.bincount(components) // _CELLS, least)
     cells = graph.cells(components, wanted)
     pieces = Pieces.of(graph, cells)
     parents = np.zeros(len(pieces.sizes), np.intp)
     parents[cells] = components
     linkage = merging.merge(pieces, Borders.of(graph, pieces, within=parents))
-    doubtful = np.maximum.accumulate(linkage[:, 2]) < _DIVISION
-    keys = components * 2 * len(parents) + merging.top_nodes(linkage[doubtful], len(parents))[cells]
-    keys, members = np.unique(keys, return_inverse=True)
+    heights = np.maximum.accumulate(linkage[:, 2])
+    fine, coarse = (
+        merging.top_nodes(linkage[heights < limit], len(parents))
+        for limit in (_DIVISION, merging.CLEAR)
+    )
+    # A ripple on the background between high peaks is no cluster, unless it is beyond doubt.
+    tops = np.where(backgrounds[parents], coarse, fine)
+    keys, members = np.unique(components * 2 * len(parents) + tops[cells], return_inverse=True)
     parents, sizes = keys // (2 * len(parents)), np.bincount(members)
 
     # A scrap is smaller than a cell, or mingled with the points of other leaves. It goes to the

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from ebem_dist.grouping.pixels import group_pixels
+from ebem_dist.grouping.tree import class_tree
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.supervised import fit_classes
@@ -24,10 +24,7 @@ def fitted(rows, seed=0):
 
 
 def grouped(rows, count=None):
-    outcome = fitted(rows)
-    grouping = group_pixels(outcome.predictor, outcome.valleys, count, rows.min(0), rows.max(0))
-    assert len(grouping.classes) == outcome.predictor.classes
-    return grouping.model
+    return fitted(rows).tree.cut(count)
 
 
 def materials(means, widths, sizes, d=1):
@@ -85,6 +82,27 @@ def test_more_classes_find_a_material_without_a_peak():
     rows, _ = materials([30, 85, 130], [8, 35, 8], [20_000, 8000, 20_000])
     labels = grouped(rows, 3).predict(np.array([[10], [30], [80], [130], [160]], np.uint8)).labels
     np.testing.assert_array_equal(labels, [0, 0, 1, 2, 2])
+
+
+@pytest.mark.parametrize("d", [1, 3])
+def test_clipped_values_join_their_material_in_a_tree_from_the_mixture_alone(d):
+    rows, truth = materials([12, 150], [16, 16], [20_000, 20_000], d)
+    tree = class_tree(fitted(rows).predictor, limits=np.array([rows.min(0), rows.max(0)]))
+    assert (tree.cut().predict(rows).labels == truth).mean() > 0.999
+
+
+def test_one_peak_is_divided_at_the_threshold_of_k_means():
+    # A narrow component inside a broad one: as classes they would be the middle and both tails.
+    rows, _ = materials([120, 120], [10, 30], [20_000, 20_000])
+    tree = fit(Rows(rows), replace(PLAN, min_components=2)).tree
+    labels = tree.cut(2).predict(np.arange(256)[:, None]).labels
+    assert (np.diff(labels) >= 0).all()
+    assert abs(labels.argmax() - 120) < 10
+
+
+def test_a_pure_black_background_stays_a_class():
+    rows, truth = materials([0, 100], [0, 12], [20_000, 20_000])
+    np.testing.assert_array_equal(grouped(rows).predict(rows).labels, truth)
 
 
 def test_a_redundant_channel_changes_no_class():
