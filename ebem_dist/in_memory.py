@@ -9,6 +9,7 @@ import json
 import os
 import re
 import uuid
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -142,8 +143,13 @@ def _copy_cube(data: Any, folder: str, client: Any) -> str:
     arrays = [cube[name].data for name, _, _, values in described if values is None]
     path = f"{folder}/array-{_digest(arrays, described, client)}.zarr"
     if not _is_finished(path):
-        options = {"mode": "w", "consolidated": False, "write_empty_chunks": True}
-        cube.to_zarr(path, compute=False, **options).compute(scheduler=client)
+        # Consolidated metadata mark the group as one data set, even if it has no coordinates.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            writing = cube.to_zarr(
+                path, mode="w", consolidated=True, write_empty_chunks=True, compute=False
+            )
+            writing.compute(scheduler=client)
         zarr.open_group(path).attrs[_FINISHED] = True
     return path
 

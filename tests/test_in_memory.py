@@ -107,3 +107,11 @@ def test_an_image_comes_back_with_its_coordinates(out, client):
     data = xr.DataArray(PIXELS, coordinates | {"band": ["red", "green", "blue"]}, name="radiance")
     store = segment(data.transpose("band", ...).chunk(lat=16), out, client=client)
     xr.testing.assert_equal(store.to_xarray(), xr.DataArray(REGIONS + 1, coordinates))
+
+
+def test_each_dataset_is_one_input_even_without_coordinates(out, client):
+    xr = pytest.importorskip("xarray")
+    for step in (1, -1):
+        layers = {"rgb": (("y", "x", "band"), PIXELS[::step]), "other": (("y", "x"), 0 * REGIONS)}
+        store = segment(xr.Dataset(layers), out, client=client, variable="rgb")
+        assert_array_equal(store.labels()[...], REGIONS[::step] + 1)

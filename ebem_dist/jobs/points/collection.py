@@ -40,6 +40,10 @@ class Points(InputKind[Table]):
     def entries(self, inputs: Sequence[str]) -> list[Entry]:
         own, skip = self.settings.running, [self.output.url]
         found = find(inputs, POINT_SUFFIXES, include=own.include, exclude=own.exclude, skip=skip)
+        if variable := self.settings.images.variable:
+            # The listing gives each array of a Zarr group as an input.
+            members = ((entry, entry.paths[0].partition(".zarr/")[2]) for entry in found)
+            found = [entry for entry, member in members if member in ("", variable)]
         kept = lakes.current(found, inputs)
         if dropped := len(found) - len(kept):
             self.notes.append(f"{dropped:,} files are left out: their Delta Lake log drops them")

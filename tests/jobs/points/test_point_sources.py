@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from naive import blobs
 from numpy.testing import assert_array_equal
 from sklearn.metrics import adjusted_rand_score
@@ -93,3 +94,11 @@ def test_normalised_batches_share_their_labels_and_their_model(tmp_path, out, cl
     )
     later = label(folder / "c.npy", tmp_path / "later.zarr", client=client, model=out)
     assert_array_equal(later.labels(), TRUTH + 1)
+
+
+def test_variable_picks_one_array_of_a_zarr_group(tmp_path, out, client):
+    group = zarr.open_group(tmp_path / "a.zarr")
+    group.create_array("wanted", data=X)
+    group.create_array("other", data=X[::-1] + 50)
+    store = label(tmp_path / "a.zarr", out, client=client, variable="wanted", k=3)
+    assert_array_equal(store.labels(), TRUTH + 1)
