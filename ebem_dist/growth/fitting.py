@@ -13,11 +13,11 @@ from ebem_dist.grouping.tree import ClassTree, class_tree
 from ebem_dist.growth import notes, schedule
 from ebem_dist.growth.context import FitContext
 from ebem_dist.growth.criteria import Gaussianity, Length
-from ebem_dist.growth.moves.reseeding import seeds
+from ebem_dist.growth.forms import simpler_forms
 from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.result import FitResult, Step, Stop
 from ebem_dist.growth.schedule import Sample, Stage
-from ebem_dist.growth.search import GrowthSearch, State, may_pay
+from ebem_dist.growth.search import GrowthSearch, State
 from ebem_dist.growth.selection import useful_columns
 from ebem_dist.growth.starts import STARTS
 from ebem_dist.mixture.block import Frame
@@ -33,9 +33,6 @@ from ebem_dist.mixture.summary import (
     thin,
     usable_weights,
 )
-
-_SCARCE = 10
-"""Under this many points per parameter, simpler covariances are tried too."""
 
 
 class RowSource(Protocol):
@@ -180,7 +177,7 @@ class _Growth:
         results = {self.covariance_type: under(self.covariance_type, given)}
         free = options.covariance_type == "auto" and isinstance(context.criterion, Length)
         if free and len(sample[0]) == self.summary.size and options.tuning.simpler_covariances:
-            for name, start in _simpler_forms(results["full"][0], context).items():
+            for name, start in simpler_forms(results["full"][0], context).items():
                 results[name] = under(name, start or given)
         self.covariance_type = min(results, key=lambda name: results[name][0].best.cost)
         search, self.history = results[self.covariance_type]
@@ -348,19 +345,3 @@ class _Growth:
         alone = fit(Rows(column[:, None], weights), options)
         gain = alone.log_likelihood - alone.history[0].log_likelihood
         return gain if alone.tree and alone.tree.count == 1 else 0.0
-
-
-def _simpler_forms(full: GrowthSearch, context: FitContext) -> dict[str, Mixture | None]:
-    """Covariance types that may describe the data more briefly, each with its start if it has one."""
-    best, n, d = full.best, full.stage.observations, len(context.family.blur)
-    if d > 2 and n < _SCARCE * context.family.parameters(best.count + 1):
-        # With hardly more points than columns, any cloud looks split along some direction.
-        return dict.fromkeys(("diag", "tied") if n > 8 * d else ("diag",))
-    # Many small, alike clusters cannot each pay for a covariance, but together they pay for one.
-    family = context.with_covariance("tied").family
-    if fresh := seeds(full.survey(best.fit.mixture), family, n, context.criterion.most):
-        found = em(full.stage.data, fresh, family, full.stage.tol, 20)
-        cost = context.criterion.cost(*found[:2], family, n)
-        if may_pay(State("reseed", found, cost), best):
-            return {"tied": found.mixture}
-    return {}
