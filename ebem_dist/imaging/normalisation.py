@@ -11,6 +11,10 @@ from ebem_dist.arrays import Array, Window
 
 _ENDS = (0.01, 0.99)
 """Far out, so that they stay in the same materials when the materials' shares change."""
+_SHOULDERS = (0.15, 0.85)
+"""Steadier than the ends, which move with noise, focus and dust, but only while the shares hold."""
+_SAME_SHARES = 0.25
+"""The shoulders are trusted if they put the ends within this share of the contrast of their places."""
 _BLANK = 0.25
 """An input with under this share of the usual relative contrast shows a single material."""
 _COST_OF_TERM = 0.015
@@ -24,16 +28,20 @@ class Levels:
 
     low: Array
     high: Array
+    shoulders: Array
+    """(2, d)"""
 
     @classmethod
     def of(cls, rows: Array) -> "Levels":
         """From a sample of (n, d) rows, leaving out what is missing or clipped."""
-        ends = [np.quantile(_unclipped(column), _ENDS) for column in rows.T.astype(np.float64)]
-        return cls(*np.transpose(ends))
+        columns = map(_unclipped, rows.T.astype(np.float64))
+        found = np.transpose([np.quantile(column, _ENDS + _SHOULDERS) for column in columns])
+        return cls(found[0], found[1], found[2:])
 
     @classmethod
     def typical(cls, levels: Sequence["Levels"]) -> "Levels":
-        return cls(*np.median([(one.low, one.high) for one in levels], axis=0))
+        found = np.median([(one.low, one.high, *one.shoulders) for one in levels], axis=0)
+        return cls(found[0], found[1], found[2:])
 
     @property
     def contrast(self) -> Array:
@@ -53,8 +61,15 @@ class Levels:
         """
         if self._relative_contrast() < _BLANK * usual._relative_contrast():
             return np.ones_like(self.low), np.zeros_like(self.low)
-        gain = usual.contrast / self.contrast
-        return gain, usual.low - gain * self.low
+        rough = usual.contrast / self.contrast
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gain = np.ptp(usual.shoulders, axis=0) / np.ptp(self.shoulders, axis=0)
+            offset = usual.shoulders[0] - gain * self.shoulders[0]
+            misses = gain * (self.low, self.high) + offset - (usual.low, usual.high)
+        trusted = (abs(misses) < _SAME_SHARES * usual.contrast).all(axis=0)
+        return np.where(trusted, gain, rough), np.where(
+            trusted, offset, usual.low - rough * self.low
+        )
 
 
 def _unclipped(values: Array) -> Array:

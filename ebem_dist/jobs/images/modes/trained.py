@@ -1,8 +1,9 @@
 """--train-masks: one model for all images, with classes learnt from a few masks or scribbles."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,14 @@ from ebem_dist.model.record import FittedModel, TrainedClasses
 
 _WORTH_IT = 0.02
 """The gain in mean IoU for which slower features are chosen."""
-_OTHER_EXPOSURE = 0.15
-"""The share of the contrast by which both ends of an image's values move under another exposure."""
+_OTHER_EXPOSURE = 0.05
+"""The share of the contrast by which an image's values all move under another exposure."""
+
+
+class Choice(NamedTuple):
+    score: float
+    features: Features
+    samples: Samples
 
 
 class Trained(SharedModel):
@@ -116,13 +123,13 @@ class Trained(SharedModel):
         asked: Features,
         samples: Samples,
         options: FitOptions,
-    ) -> tuple[float, Features, Samples]:
+    ) -> Choice:
         """The fastest features that validate about as well as any, of those that are left open."""
         engine, own = marks.engine, self.settings.segmenting
 
-        def tried(features: Features) -> tuple[float, Features, Samples]:
+        def tried(features: Features) -> Choice:
             drawn = samples if features is asked else marks.samples(features, list(samples))
-            return validation_score(engine, drawn, features, options), features, drawn
+            return Choice(validation_score(engine, drawn, features, options), features, drawn)
 
         best = tried(asked)
         if own.feature_name != "auto" and own.normalise is not None:
@@ -130,30 +137,35 @@ class Trained(SharedModel):
         taught = survey_levels(engine, [image for image, _ in marks.pairs], asked)
         levels = asked.levels or Levels.typical(taught)
 
-        def extractors(normalised: bool) -> Iterator[Features]:
-            for extractor in (Filters(), Texture()) if own.feature_name == "auto" else ():
-                yield replace(asked, extractor=extractor, normalised=normalised, levels=levels)
+        varied = _exposures_differ(survey_levels(engine, images, asked), levels)
 
-        if own.normalise is None:
-            # Validation sees only the masked images, which may all be exposed alike.
-            varied = _exposures_differ(survey_levels(engine, images, asked), levels)
-            if varied or best[0] < 1 - _WORTH_IT:
-                other = tried(replace(asked, normalised=True, levels=levels))
-                if other[0] > best[0] + (-_WORTH_IT if varied else _WORTH_IT):
-                    best = other
-        for features in extractors(best[1].normalised):
-            if best[0] < 1 - _WORTH_IT and (other := tried(features))[0] > best[0] + _WORTH_IT:
-                best = other
+        def with_normalisation(plain: Choice) -> Choice:
+            if own.normalise is not None or (not varied and plain.score > 1 - _WORTH_IT):
+                return plain
+            other = tried(replace(plain.features, normalised=True, levels=levels))
+            # Validation sees only the masked images, which may be exposed more alike than the rest.
+            return (
+                other
+                if other.score > plain.score + (-_WORTH_IT if varied else _WORTH_IT)
+                else plain
+            )
+
+        best = with_normalisation(best)
+        for extractor in (Filters(), Texture()) if own.feature_name == "auto" else ():
+            if best.score < 1 - _WORTH_IT:
+                other = with_normalisation(
+                    tried(replace(asked, extractor=extractor, levels=levels))
+                )
+                best = other if other.score > best.score + _WORTH_IT else best
         return best
 
 
 def _exposures_differ(levels: Sequence[Levels], usual: Levels) -> bool:
-    """Whether both ends move together in some image. Other contents would move only one."""
-    shifts = np.array([(one.low - usual.low, one.high - usual.high) for one in levels])
-    shifts = (shifts / usual.contrast).mean(axis=2)
-    return bool(
-        ((shifts > _OTHER_EXPOSURE).all(axis=1) | (shifts < -_OTHER_EXPOSURE).all(axis=1)).any()
+    """Whether dark and bright values move together in some image. Other contents move only one."""
+    shifts = np.array([(one.shoulders - usual.shoulders) / usual.contrast for one in levels]).mean(
+        axis=2
     )
+    return bool((abs(shifts).min(axis=1) > _OTHER_EXPOSURE)[shifts.prod(axis=1) > 0].any())
 
 
 def _in_words(features: Features) -> str:
