@@ -46,6 +46,10 @@ class Images(InputKind[OpenedImage]):
     def shares_model(self) -> bool:
         return isinstance(self.mode, SharedModel)
 
+    def takes_bulk(self, fits: bool) -> bool:
+        """Training needs to see every image that has a mask."""
+        return not (fits and self.settings.segmenting.train_masks)
+
     def entries(self, inputs: Sequence[str]) -> list[Entry]:
         found = list_images(inputs, self.settings, self.output.url, self.notes)
         if masks := self.settings.images.masks:  # A relabelling lists the stored inputs as well.
@@ -85,7 +89,7 @@ class Images(InputKind[OpenedImage]):
 
     def fit(self, engine: Engine, inputs: list[OpenedImage], memo: Checkpoint) -> FittedModel:
         assert isinstance(self.mode, SharedModel) and self._features is not None
-        model = self.mode.fit(engine, inputs, self._features, memo, self.notes)
+        model = self.mode.fit(engine, inputs, self._features, memo, self.notes, self.unopened)
         self._features = model.features
         return model
 

@@ -1,6 +1,7 @@
 """A collection of integer images as its distinct colours with their counts, kept on Dask."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ebem_dist.engine.tasks import FAN_IN, Engine, merged, task
 from ebem_dist.errors import InputError
 from ebem_dist.imaging.colours import Histogram, histogram, merge_histograms
 from ebem_dist.imaging.features import Features
+from ebem_dist.jobs.bulk import Unopened
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.images.patches import Patch
 
@@ -22,11 +24,12 @@ class _Counted(NamedTuple):
     causes: dict[str, InputError]
 
 
-def _count(patches: Sequence[Patch], bits: int) -> _Counted:
+def _count(patches: Sequence[Patch | Unopened], bits: int) -> _Counted:
     causes: dict[str, InputError] = {}
 
     def rows() -> Iterator[Array]:
-        for patch in patches:
+        opened = (one.opened() if isinstance(one, Unopened) else [one] for one in patches)
+        for patch in chain.from_iterable(opened):
             try:
                 # An image of one window enters only once it is known to be whole and unchanged.
                 yield from list(patch.values()) if len(patch.windows) == 1 else patch.values()
@@ -52,7 +55,7 @@ def _block(counted: _Counted, start: int, features: Features) -> list[Loaded]:
 
 
 def count_colours(
-    engine: Engine, patches: Sequence[Patch], features: Features, memo: Checkpoint | None
+    engine: Engine, patches: Sequence[Patch | Unopened], features: Features, memo: Checkpoint | None
 ) -> Shards:
     """The colours in blocks. An image that cannot be read gives none, and fails again later.
 
@@ -65,9 +68,9 @@ def count_colours(
     [whole] = engine.keep(merged("colours", parts, _merge, 1))
     reports = [task("report", _report, part) for part in (*parts, whole)]
     size, causes = engine.gather(reports, advance=True)[-1]
-    partly = any(p.name in causes and len(p.source.windows()) > 1 for p in patches)
-    if causes and (partly or not size):
-        raise Unreadable(causes)
+    failed = [p for p in patches if isinstance(p, Patch) and p.name in causes]
+    if failed and (not size or any(len(p.source.windows()) > 1 for p in failed)):
+        raise Unreadable({p.name: causes[p.name] for p in failed})
     starts = range(0, size, _BLOCK)
     blocks = engine.keep([task("cut-colours", _block, whole, start, features) for start in starts])
     sizes = [min(_BLOCK, size - start) for start in starts]

@@ -26,6 +26,7 @@ _BLOCKS = 48
 """The most blocks from which the pixels of one class are drawn."""
 _VALIDATED = 3000
 """Pixels of each class that a model is fitted to, and scored on, in one fold."""
+_PIXELS_A_COMPONENT = 500
 _MOST_COMPONENTS = 6
 """For each class on discriminant axes. More would slow the labelling, and gain nothing."""
 
@@ -181,7 +182,9 @@ class Classifier(NamedTuple):
             shrinkage = features.extractor.SHRINKAGE / 10 if features.extractor else 1e-3
             axes = class_axes(parts, shrinkage, options.seed)
             features = replace(features, reduction=Reduction.of(np.concatenate(parts), axes))
-            options = replace(options, max_components=min(options.max_components, _MOST_COMPONENTS))
+            afforded = int(np.median([len(part) for part in parts])) // _PIXELS_A_COMPONENT + 1
+            most = min(options.max_components, _MOST_COMPONENTS, afforded)
+            options = replace(options, max_components=max(most, options.n_components or 1))
         classes = [(_reduced(features, sample.rows), sample.weights) for sample in samples]
         return cls(features, *fit_classes(classes, options, threads))
 

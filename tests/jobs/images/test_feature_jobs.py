@@ -153,6 +153,16 @@ def test_the_validation_score_is_of_marks_that_were_held_out(job, tmp_path):
     assert store.fitted("a.tif").classes.score < 0.45
 
 
+def test_the_image_around_scribbles_is_no_drift(job, tmp_path):
+    image, truth = mosaic()
+    scribbles = np.zeros_like(image)
+    scribbles[90:94, 20:80], scribbles[90:94, 180:240] = 1, 2
+    save(tmp_path / "masks/a.tif", scribbles)
+    store = job(images={"a": image}, train_masks=tmp_path / "masks", smooth=True, unexplained=True)
+    assert agreement(store, "a", truth) > 0.8
+    assert store.layer("unexplained", "a.tif")[:].mean() < 0.01
+
+
 def test_a_class_marked_only_on_no_data_is_refused(job, tmp_path):
     image, truth = phases(0)
     image[:5], truth[:5] = 0, 2

@@ -1,10 +1,13 @@
 """The default: one model for all images, so that a label means the same in each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from ebem_dist.engine.shards import Shards, shard
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.imaging.features import Features
+from ebem_dist.jobs.bulk import Unopened
 from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
 from ebem_dist.jobs.images.colours import count_colours
 from ebem_dist.jobs.images.extraction import asked_features, fit_to_grids, needs_grids, sample_grids
@@ -22,6 +25,7 @@ class SharedModel(Mode):
         features: Features,
         memo: Checkpoint,
         notes: list[str],
+        unopened: Sequence[Unopened],
     ) -> FittedModel:
         features = asked_features(engine, images, features, self.settings)
         if needs_grids(features):
@@ -36,9 +40,12 @@ class SharedModel(Mode):
                     f"The {len(features.chosen)} bands were reduced to the "
                     f"{len(features.names)} axes that hold the most signal."
                 )
-        pieces, d = [p for image in images for p in patches(image, features)], len(features.names)
+        cut, d = partial(patches, features=features), len(features.names)
+        pieces: list[Patch | Unopened] = [patch for image in images for patch in cut(image)]
+        pieces += [replace(batch, pieces=cut) for batch in unopened]
+        count = len(images) + sum(len(batch.entries) for batch in unopened)
         if features.key_bits:
-            with engine.progress.stage("Counting colours", len(images), "images"):
+            with engine.progress.stage("Counting colours", count, "images"):
                 source = count_colours(engine, pieces, features, memo)
         else:
             source = Shards.of(engine, shard(pieces, d), d, memo)

@@ -13,14 +13,17 @@ from ebem_dist.growth.fitting import Rows
 from ebem_dist.growth.options import FitOptions
 from ebem_dist.imaging.features import Features
 from ebem_dist.imaging.features.filters import Filters, Texture
+from ebem_dist.imaging.features.reduction import valid_cells
 from ebem_dist.imaging.normalisation import Levels
+from ebem_dist.jobs.bulk import Unopened
 from ebem_dist.jobs.fitting import Checkpoint, fit_options
-from ebem_dist.jobs.images.extraction import asked_features, survey_levels
+from ebem_dist.jobs.images.extraction import asked_features, sample_grids, survey_levels
 from ebem_dist.jobs.images.inputs import OpenedImage
 from ebem_dist.jobs.images.masks import Masks, code_text, parse_code
 from ebem_dist.jobs.images.modes.shared import SharedModel
 from ebem_dist.jobs.images.training import Classifier, Marks, Sample, Samples, validation_score
 from ebem_dist.model.record import FittedModel, TrainedClasses
+from ebem_dist.outliers import OutlierRule
 
 _WORTH_IT = 0.02
 """The gain in mean IoU for which slower features are chosen."""
@@ -42,6 +45,7 @@ class Trained(SharedModel):
         features: Features,
         memo: Checkpoint,
         notes: list[str],
+        unopened: Sequence[Unopened],
     ) -> FittedModel:
         masks = Masks.find(str(self.settings.segmenting.train_masks), self.settings.images.stack)
         with engine.progress.stage("Learning classes"):
@@ -68,7 +72,11 @@ class Trained(SharedModel):
             options.seed
         )
         model = FittedModel.of(classifier.result, features.names, features, summary)
-        return replace(model, classes=classes)
+        # Scribbles show only the plainest parts of an image, so all the rest would pass for drift.
+        rows = valid_cells(sample_grids(engine, [image for image, _ in marks.pairs], features, 0))
+        rows = rows[:: len(rows) // (1 << 15) + 1]
+        rows = classifier.reduced(rows) if features.extractor else features.convert(rows)
+        return replace(model, classes=classes, outliers=OutlierRule.of(model.predictor, rows))
 
     def _names(self, marks: Marks) -> dict[int, str]:
         """Class names by mask value: those in the masks, then those that the user gave."""
