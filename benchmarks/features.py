@@ -151,9 +151,14 @@ class Bench:
             shutil.copy(self.files(name)[1][index], masks)
         maps, store = self.run(images, train_masks=masks, seed=self.seed)
         counts = confusion([maps[i] for i in others], [truths[i] for i in others], match=False)
-        start = time.process_time()
-        self.run(images, model=store.url, workers=1)
-        seconds, model = (time.process_time() - start) / len(images), store.fitted()
+        # What more images add to a job: reading, features, labelling and writing, but not starting.
+        spent = []
+        for some in (images[:1], images[:1], images):
+            start = time.process_time()
+            output = tempfile.mkdtemp(dir=self.scratch) + "/out.zarr"
+            segment(some, output, model=store.url, smooth=True, workers=1, processes=False)
+            spent.append(time.process_time() - start)
+        seconds, model = (spent[2] - spent[1]) / (len(images) - 1), store.fitted()
         return (
             f"mean IoU {mean_iou(counts):.3f}, {seconds:.3f} s of CPU an image; chose "
             f"{type(model.features.extractor).__name__}, normalised {model.features.normalised}, "

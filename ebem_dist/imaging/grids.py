@@ -5,6 +5,7 @@ values near it, down to the last bit, so overlapping windows agree with the whol
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ebem_dist.arrays import Array
 
 _RUN = 2048
 """Values that are convolved at a time, so that they stay in the first-level cache."""
+_SMALL = 1 << 20
+"""For arrays of up to so many values, the weights of a blur are kept for the next one."""
 
 
 def radius(sigma: float) -> int:
@@ -22,10 +25,17 @@ def radius(sigma: float) -> int:
 
 def blur(values: Array, sigma: float) -> Array:
     """The Gaussian mean of the values around each pixel, or NaN if there is none in reach."""
-    taps = np.exp(-0.5 * (np.arange(-radius(sigma), radius(sigma) + 1) / sigma) ** 2)
-    sums, weights = (_convolve(one, taps.astype(np.float32)) for one in _weighted(values))
+    if values.size <= _SMALL and not np.isnan(values).any():
+        sums, weights = _convolve(values, sigma), _full_weights(values.shape[:-1], sigma)
+    else:
+        sums, weights = (_convolve(one, sigma) for one in _weighted(values))
     with np.errstate(invalid="ignore"):
         return np.divide(sums, weights, out=sums)
+
+
+@lru_cache(16)
+def _full_weights(shape: tuple[int, ...], sigma: float) -> Array:
+    return _convolve(np.ones((*shape, 1), np.float32), sigma)
 
 
 def pool(values: Array, stride: int) -> Array:
@@ -81,8 +91,9 @@ def _weighted(values: Array) -> tuple[Array, Array]:
     return values, np.ones((*values.shape[:-1], 1), np.float32)
 
 
-def _convolve(values: Array, taps: Array) -> Array:
+def _convolve(values: Array, sigma: float) -> Array:
     """With zeros beyond the edges. This takes half the time of `scipy.ndimage` or less."""
+    taps = np.exp(-0.5 * (np.arange(-radius(sigma), radius(sigma) + 1) / sigma) ** 2).astype("f4")
     shape, values = values.shape, np.ascontiguousarray(values, np.float32)
     for axis in range(len(shape) - 1):
         lines = values.reshape(math.prod(shape[:axis]), -1)

@@ -8,7 +8,7 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.imaging.grids import group_sums
 
-_VALUES = 1 << 18
+_VALUES = 1 << 16
 """Values that are projected at a time, so that their float64 copy stays in the cache."""
 _PAIRS = 1 << 15
 _CLUSTERS = 6
@@ -44,15 +44,17 @@ class Reduction:
         rows = values.reshape(-1, values.shape[-1])
         result, step = (
             np.empty((len(rows), self.axes.shape[1]), np.float32),
-            _VALUES // rows.shape[1],
+            max(_VALUES // rows.shape[1], 64),
         )
+        origin = self.centre @ self.axes
         for start in range(0, len(rows), step):
             # In float64, so that BLAS's rounding, which depends on a row's place, is rounded away.
-            part = rows[start : start + step] - self.centre
+            part = rows[start : start + step].astype(np.float64)
             with np.errstate(invalid="ignore", over="ignore"):
                 found = part @ self.axes
+                found -= origin
                 if len(gaps := np.flatnonzero(~np.isfinite(found[:, 0]))):
-                    found[gaps] = self._completed(part[gaps]) @ self.axes
+                    found[gaps] = self._completed(part[gaps] - self.centre) @ self.axes
                 result[start : start + step] = found
         return result.reshape(*values.shape[:-1], -1)
 

@@ -24,7 +24,7 @@ CONTRAST = 3.0
 """The difference, in standard deviations within a class, at which an edge halves the coupling."""
 LEVELLING = 0.4
 """The part of a class's log-prior that neighbours replace. With all of it, rare classes erode."""
-_BLOCK = 1 << 21
+_BLOCK = 1 << 22
 """Feature values that are worked on at a time."""
 _FARTHEST = 1e6
 """Scaled features are clipped here, so that their squares fit a float32."""
@@ -115,7 +115,7 @@ class _PottsModel:
 
     def _scaled(self, features: Array, j: int, usable: Any) -> Array:
         values = features[..., self._columns[j]]
-        dtype = self._dtype if values.itemsize <= 2 else np.float64
+        dtype = self._dtype if values.itemsize <= 2 or values.dtype == "f4" else np.float64
         with np.errstate(over="ignore"):
             scaled: Array = np.subtract(values, self._centre[j], dtype=dtype)
             scaled *= dtype(1 / self._scale[j])

@@ -27,7 +27,7 @@ _BLOCKS = 48
 _VALIDATED = 3000
 """Pixels of each class that a model is fitted to, and scored on, in one fold."""
 _PIXELS_A_COMPONENT = 500
-_MOST_COMPONENTS = 6
+_MOST_COMPONENTS = 4
 """For each class on discriminant axes. More would slow the labelling, and gain nothing."""
 
 

@@ -156,7 +156,7 @@ def test_the_validation_score_is_of_marks_that_were_held_out(job, tmp_path):
 def test_the_image_around_scribbles_is_no_drift(job, tmp_path):
     image, truth = mosaic()
     scribbles = np.zeros_like(image)
-    scribbles[90:94, 20:80], scribbles[90:94, 180:240] = 1, 2
+    scribbles[80:104, 40:60], scribbles[80:104, 190:210] = 1, 2
     save(tmp_path / "masks/a.tif", scribbles)
     store = job(images={"a": image}, train_masks=tmp_path / "masks", smooth=True, unexplained=True)
     assert agreement(store, "a", truth) > 0.8

@@ -19,7 +19,7 @@ from ebem_dist.jobs.bulk import Unopened
 from ebem_dist.jobs.fitting import Checkpoint, fit_options
 from ebem_dist.jobs.images.extraction import asked_features, sample_grids, survey_levels
 from ebem_dist.jobs.images.inputs import OpenedImage
-from ebem_dist.jobs.images.masks import Masks, code_text, parse_code
+from ebem_dist.jobs.images.masks import Masks, code_text, parse_code, stored_code
 from ebem_dist.jobs.images.modes.shared import SharedModel
 from ebem_dist.jobs.images.training import Classifier, Marks, Sample, Samples, validation_score
 from ebem_dist.model.record import FittedModel, TrainedClasses
@@ -85,7 +85,7 @@ class Trained(SharedModel):
             # A comma ends a name only after a value, so that "clay, wet=2" stays whole.
             for one in re.findall(r"\s*([^=]*=[^,]*|[^=]+$),?", text):
                 name, _, value = one.rpartition("=")
-                if (code := parse_code(value.strip())) not in marks.totals:
+                if (code := _code(value.strip(), marks)) not in marks.totals:
                     raise UsageError(
                         f"--class-names gives {name or value!r} a value that no mask has. "
                         f"They have {', '.join(map(code_text, marks.totals))}."
@@ -104,7 +104,7 @@ class Trained(SharedModel):
         """A sample of each mask value that is a class."""
         totals, unlabelled = marks.totals, self.settings.segmenting.unlabelled
         if unlabelled not in (None, "none"):
-            totals.pop(parse_code(str(unlabelled)), None)
+            totals.pop(_code(str(unlabelled), marks), None)
         if totals.get(0) == 0 and 0 not in names:
             del totals[0]  # The background of the mask, which is no data in the image too.
         if lost := [code for code, count in totals.items() if not count]:
@@ -166,6 +166,12 @@ class Trained(SharedModel):
                 )
                 best = other if other.score > best.score + _WORTH_IT else best
         return best
+
+
+def _code(text: str, marks: Marks) -> int:
+    """A mask value as the user wrote it. A colour also stands for its index in a palette."""
+    code = parse_code(text)
+    return code if code in marks.totals else stored_code(code, (mask for _, mask in marks.pairs))
 
 
 def _exposures_differ(levels: Sequence[Levels], usual: Levels) -> bool:
