@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -121,7 +122,12 @@ def open_binary(path: str) -> BinaryIO:
             _refuse_pipe(path)
             return open(path, "rb")
         system, inner = _remote(path)
-        return cast(BinaryIO, system.open(inner, "rb", block_size=_REMOTE_BLOCK))
+        file = system.open(inner, "rb", block_size=_REMOTE_BLOCK)
+        needs_ranges = path.startswith(("http:", "https:")) and (file.size or 0) > _REMOTE_BLOCK
+        if needs_ranges and len(data := system.cat_file(inner, 0, 1)) > 1:
+            file.close()  # A plain web server answers a request for a range with the whole file.
+            return io.BytesIO(data)
+        return cast(BinaryIO, file)
 
 
 def _refuse_pipe(path: str) -> None:

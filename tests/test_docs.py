@@ -90,7 +90,15 @@ def workplace(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/images.md", "docs/nightly.md", "docs/points.md", "docs/results.md"]
+    "page",
+    [
+        "README.md",
+        "docs/images.md",
+        "docs/measurements.md",
+        "docs/nightly.md",
+        "docs/points.md",
+        "docs/results.md",
+    ],
 )
 def test_examples_run(page, workplace):
     names, ran = {}, 0

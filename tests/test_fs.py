@@ -1,6 +1,9 @@
 """The file layer: what is hidden of a URL, and what is no file."""
 
+import functools
+import http.server
 import os
+import threading
 
 import pytest
 
@@ -38,3 +41,18 @@ def test_a_named_pipe_is_refused_and_not_waited_for(tmp_path):
     for read in (fs.open_binary, fs.read_bytes):
         with pytest.raises(EbemError, match="is a pipe"):
             read(str(pipe))
+
+
+def test_a_large_file_from_a_server_that_knows_no_ranges(tmp_path):
+    (tmp_path / "a.bin").write_bytes(data := os.urandom(1 << 20))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/a.bin"
+        try:
+            with fs.open_binary(url) as file:
+                file.seek(700_000)
+                assert file.read(9) == fs.read(url, 700_000, 700_009) == data[700_000:700_009]
+            assert fs.read(url, -4) == data[-4:]
+        finally:
+            server.shutdown()

@@ -23,6 +23,7 @@ TASK = 300e6
 class Resources(Running):
     """The settings of a run, and what follows from them for a cluster on this machine."""
 
+    device: str = "auto"
     task_memory: float = TASK
     """Bytes that the largest task needs."""
 

@@ -45,6 +45,7 @@ def run(
     """
     folder = Folder.at(job.output)
     resources, scratch = resources_of(job.settings.running), folder / "scratch"
+    resources = replace(resources, device=job.settings.fitting.device)
     record, plan = RunRecord(job), None
     if (
         Root.peek(folder, job.kind) is None

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from statistics import median
 from typing import Any
 
-from ebem_dist.display.text import encodable
+from ebem_dist.display.text import counted, encodable
 from ebem_dist.result import Store
 from ebem_dist.settings import STORED
 from ebem_dist.store.records import Record
@@ -108,7 +108,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
     text += _more(len(failures), _LISTED)
     if drifting := facts["drifting"]:
         text.append(
-            f"Drift: {len(drifting):,} inputs, such as {drifting[0]}: {facts['drift'][drifting[0]]}"
+            f"Drift: {counted(len(drifting), 'input')}, such as {drifting[0]}: {facts['drift'][drifting[0]]}"
         )
         text.append("  Run with --update to let the model learn them, or with --refit.")
     if run:

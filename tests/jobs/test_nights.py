@@ -67,7 +67,7 @@ def test_drift_sets_the_exit_status_and_an_update_takes_it_in(run, photos, out):
     image, truth = picture(9, colours=np.r_[COLOURS, VIOLET])
     save(photos / "new.png", image)
     result = ebem("segment", photos, "-o", out, "--fail-on-drift")
-    assert (result.returncode, "Drift: 1 inputs, such as new.png" in result.stdout) == (4, True)
+    assert (result.returncode, "Drift: 1 input, such as new.png" in result.stdout) == (4, True)
     store = run(update=True)
     assert (store.drifting, store.runs[-1]["counts"]["done"]) == ([], 1)
     assert numbers_of(store, "new.png", truth) == [1, 2, 3, 4, 5]

@@ -10,6 +10,7 @@ from multiprocessing import resource_tracker
 import dask
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 
+from ebem_dist.engine.clusters import gpus
 from ebem_dist.engine.resources import ALLOCATOR, PROCESS, Resources
 from ebem_dist.errors import EbemError
 
@@ -73,10 +74,12 @@ def _cluster(resources: Resources) -> SpecCluster:
         "silence_logs": logging.CRITICAL,
     }
     options = common | {"port": 0, "dashboard_address": resources.dashboard}
-    spec = {"cls": Nanny if apart else Worker, "options": worker}
+    each = gpus.worker_options(worker, count, resources.device) if apart else [worker]
     return SpecCluster(
         scheduler={"cls": Scheduler, "options": options},
-        workers=dict.fromkeys(range(count if apart else 1), spec),
+        workers={
+            i: {"cls": Nanny if apart else Worker, "options": own} for i, own in enumerate(each)
+        },
         security=security,
         silence_logs=logging.CRITICAL,
     )

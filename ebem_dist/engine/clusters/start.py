@@ -14,6 +14,7 @@ from distributed.comm.core import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from ebem_dist import fs
+from ebem_dist.engine.clusters import gpus
 from ebem_dist.engine.clusters.config import configure
 from ebem_dist.engine.clusters.local import embed
 from ebem_dist.engine.monitor.plugin import watched
@@ -41,6 +42,8 @@ class LazyCluster(ExitStack):
         self._engine: Engine | None = None
         if resources.performance_report:
             _refuse_to_overwrite(resources.performance_report)
+        if gpus.needs_processes(resources.device):
+            self.prefer_processes()
 
     @property
     def engine(self) -> Engine:
