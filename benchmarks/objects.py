@@ -20,7 +20,7 @@ def slide(scratch, _):
     job = ["segment", scratch / "slide.tif", "--memory", "2GB", "-o"]
     plain, measured = ebem(*job, scratch / "a.zarr"), ebem(*job, scratch / "b.zarr", "--objects")
     store = open_store(scratch / "b.zarr")
-    count = sum(store.objects_of("slide.tif").table.index.counts)
+    count = store.objects_of("slide.tif").table.count
     print(f"plain {plain}; with objects {measured}, {measured.seconds / plain.seconds:.2f}x")
     print(f"{len(store.legend())} labels, {count:,} objects; {store.runs[-1]['seconds']}")
 

@@ -89,7 +89,7 @@ def evaluate(
 
     `truth` is a file or folder, an array, or arrays by input name. `column` names a column of the
     truth's files or, with no `truth`, of the inputs. The truth's value `unlabelled` is left out:
-    by default 0, unless the model was trained on 0 as a class; "none" leaves out nothing.
+    by default 0, unless the truth is binary or 0 was trained as a class; "none" leaves out nothing.
     """
     store = open_store(store)
     counts, failures = _count(store, open_truth(store, truth, column))
@@ -98,7 +98,7 @@ def evaluate(
         notes.append(f"{counted(without, 'input')} with no truth: left out.")
     known = KnownLabels.of(store, next(iter(counts)))
     if unlabelled is None:
-        unlabelled = "none" if known.trained and "0" in known.labels else 0
+        unlabelled = "none" if _is_zero_a_class(counts, known, notes) else 0
     counts = _scored(counts, class_text(unlabelled), notes, element(store))
     counts, fixed = known.applied(counts, notes)
     trained = sorted(counts.keys() & set(store.trained_on))
@@ -205,6 +205,16 @@ def _count(store: Store, truth: Truth) -> tuple[dict[str, Pairs], dict[str, str]
             "the extension may differ, and _mask or _labels may be added."
         )
     return counts, failures
+
+
+def _is_zero_a_class(counts: dict[str, Pairs], known: KnownLabels, notes: list[str]) -> bool:
+    if known.trained and "0" in known.labels:
+        return True
+    classes = {true for pairs in counts.values() for true, _ in pairs}
+    # Scored on the other class alone, a model that gave everything one label would be perfect.
+    if is_binary := len(classes) == 2 and "0" in classes and not known.trained:
+        notes.append("The truth has only 0 and one other value, so 0 was taken as a class.")
+    return is_binary
 
 
 def _scored(counts: dict[str, Pairs], blank: str, notes: list[str], unit: str) -> dict[str, Pairs]:

@@ -31,7 +31,7 @@ def object_counts(objects: ImageObjects) -> pd.DataFrame:
         counts += [
             np.bincount(own, minlength=counts.shape[1]) for own in (rows, rows[values[:, -1] > 0])
         ]
-    found = statistics(lambda: map(read, objects.parts), counts.shape[1], sum(table.index.counts))
+    found = statistics(lambda: map(read, objects.parts), counts.shape[1], table.count)
     labels = np.tile(numbers, times)
     columns = {"name": pd.Series([record.name] * len(labels), dtype=object)}
     if "t" in record.axes:

@@ -56,8 +56,10 @@ class Confusion:
 
     @classmethod
     def of(cls, pairs: Pairs) -> "Confusion":
-        # By length first, so that "value 2" comes before "value 10".
-        classes = sorted({true for true, _ in pairs}, key=lambda true: (len(true), true))
+        # Numbers are padded, so that 2 comes before 10.
+        classes = sorted(
+            {true for true, _ in pairs}, key=lambda c: c.zfill(20) if c.isdecimal() else c
+        )
         labels = sorted({label for _, label in pairs})
         counts = [[pairs[true, label] for label in labels] for true in classes]
         return cls(classes, labels, np.array(counts, np.int64))

@@ -36,7 +36,11 @@ _ROLES = re.compile(r"(^|[-_. /])(data|samples?|labels?|gates?|classes|truth|gt)
 
 def class_text(value: Any) -> str:
     """One spelling for a class, whether it came as 2, 2.0, "2" or the "value 2" of a mask."""
-    text = str(value).strip().removeprefix("value ")
+    text = (
+        str(int(value) if isinstance(value, bool | np.bool) else value)
+        .strip()
+        .removeprefix("value ")
+    )
     if text.removesuffix(".0").lstrip("-").isdecimal():
         return text.removesuffix(".0")
     return text.lower() if text.startswith("#") else text

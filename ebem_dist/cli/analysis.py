@@ -66,7 +66,8 @@ def _text(found: "Evaluation") -> str:
     if len(found.confusion.columns) <= _ROWS_SHOWN:
         parts.append(f"True classes (down) and labels (across)\n{shown(found.confusion, True)}")
     if len(found.inputs) > 1:
-        parts.append(f"By input, worst first\n{shown(found.inputs.sort_values('accuracy'))}")
+        inputs = found.inputs if found.trained_on else found.inputs.drop(columns="trained_on")
+        parts.append(f"By input, worst first\n{shown(inputs.sort_values('accuracy'))}")
     failures = [f"Not scored: {name}: {cause}" for name, cause in found.failures.items()]
     parts.append("\n".join(map(printable, [*found.notes, *failures[:_ROWS_SHOWN]])))
     return "\n\n".join(filter(None, parts))

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,13 +146,23 @@ class LabelImage:
         for part, window, values in zip(
             parts, windows, read(windows) if read else blank, strict=True
         ):
-            if (areas := pixel_areas(self.record, self.notes, window)) is not None:
-                values = np.concatenate([values, areas[..., None]], axis=-1)
-            whole, seams, pieces = self._finder(window).measure(
-                window[self._timed :], values[0] if self._timed else values
-            )
-            stored.write_part(self.group, self.rules, part, self._columns(whole, window))
-            yield MeasuredWindow(part, len(whole), seams, pieces)
+            yield self._measure_window(part, window, values)
+
+    def _measure_window(self, part: int, window: Window, values: Array) -> MeasuredWindow:
+        if (areas := pixel_areas(self.record, self.notes, window)) is not None:
+            values = np.concatenate([values, areas[..., None]], axis=-1)
+        values = np.ascontiguousarray(values[0] if self._timed else values)
+        found = self._finder(window).find(window[self._timed :])
+
+        def rows(chosen: slice) -> stored.Columns:
+            return self._columns(found.measure(found.whole[chosen], values), window)
+
+        stored.write_part(self.group, self.rules, part, len(found.whole), rows)
+        pieces = found.measure(found.seams.pieces, values)
+        return MeasuredWindow(part, len(found.whole), found.seams, pieces)
+
+    def measure_all(self, read: ReadValues | None) -> stored.ObjectTable:
+        return self.finish(self.measure(range(len(self.windows)), read))
 
     def finish(self, measured: Iterable[MeasuredWindow]) -> stored.ObjectTable:
         """Join the pieces of all the windows, and publish the table."""
@@ -169,12 +178,17 @@ class LabelImage:
             on_seams += [np.where(own > 0, own + last, 0) for own in numbers]
             last += len(joined)
         columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-        stored.write_part(self.group, self.rules, len(found), columns)
+        counts.append(len(columns["label"]))
+
+        def rows(chosen: slice) -> stored.Columns:
+            return {name: values[chosen] for name, values in columns.items()}
+
+        stored.write_part(self.group, self.rules, len(found), counts[-1], rows)
         index = stored.Index(
             self.rules,
             list(self.window),
             {name: values.dtype.name for name, values in columns.items()},
-            [*counts, len(columns["label"])],
+            counts,
             list(map(len, on_seams)),
         )
         stored.publish(self.group, index, on_seams)
@@ -183,8 +197,8 @@ class LabelImage:
     def instances(self, table: stored.ObjectTable, part: int) -> Array:
         """The window of one of the table's parts, with each object in its number."""
         window = self.windows[part]
-        finder, first = self._finder(window), table.firsts[part]
-        painted = finder.paint(window[self._timed :], first, table.on_seams[part])
+        found = self._finder(window).find(window[self._timed :])
+        painted = found.paint(table.firsts[part], table.on_seams[part])
         return painted[None] if self._timed else painted
 
     def _columns(self, moments: Moments, window: Window) -> stored.Columns:
@@ -218,7 +232,7 @@ class ImageObjects:
                 self.problem = str(error)
             window = getattr(image.labels, "chunks", record.shape)
             image = replace(image, group=Folder.at(scratch), window=window)
-            table = image.finish(image.measure(range(len(image.windows)), read))
+            table = image.measure_all(read)
         self.image, self.table = replace(image, window=tuple(table.index.window)), table
         labels = Edits.of(root, record.generation).labels(root.generation(record.generation).labels)
         self._classes = {label.number: label.name for label in labels}
@@ -294,6 +308,8 @@ class _Work:
 class _Outcome:
     name: str
     pixels: int = 0
+    objects: int = 0
+    """How many an image has, if this task finished it."""
     divided: Sequence[_Work] = ()
     """The patches of a large image, which other tasks are to measure."""
     measured: Sequence[MeasuredWindow] = ()
@@ -318,8 +334,7 @@ def _run(work: _Work, opener: Callable[[Entry], OpenedImage]) -> _Outcome:
     image, found = replace(image, window=source.grid.window), patches(source, None)
     if len(found) > 1:
         return _Outcome(name, divided=[_Work(image, patch) for patch in found])
-    image.finish(image.measure(range(len(image.windows)), read))
-    return _Outcome(name, work.size)
+    return _Outcome(name, work.size, image.measure_all(read).count)
 
 
 def _failed(work: _Work, error: Exception) -> _Outcome:
@@ -347,38 +362,44 @@ def _unmeasured(job: Labelled) -> Iterator[_Work]:
                 yield _Work(image, entry)
 
 
+def _outcomes(job: Labelled, todo: list[_Work]) -> Iterator[_Outcome]:
+    """Of the images, and then of the patches into which the large ones were divided."""
+    engine, opener = job.engine(), job.kind.opener()
+    done, total = 0, sum(work.size for work in todo)
+    size = min(_BATCH_PIXELS, total / (4 * engine.slots))
+    crashed = partial(_failed, error=InputCrashed())
+    with engine.progress.stage("Measuring objects", total, "pixels"):
+        while todo:
+            batches, todo = batched(todo, size, _BATCH_IMAGES), []
+            for outcomes in engine.map("objects", _run_all, batches, crashed, opener):
+                yield from outcomes
+                todo += (work for one in outcomes for work in one.divided)
+                done += sum(one.pixels for one in outcomes)
+                engine.progress.update(done=done)
+
+
 def measure_objects(job: Labelled) -> None:
     """The stage. A task stores whole objects, and only the pieces on seams come back."""
     if not (todo := list(_unmeasured(job))):
         return
     for folder in {work.image.folder for work in todo}:
         (folder / stored.BRANCH).write_group()
-    engine, opener = job.engine(), job.kind.opener()
-    done, total, causes = 0, sum(work.size for work in todo), {}
+    count, causes = 0, {}
     large: dict[str, LabelImage] = {}
     measured: dict[str, list[MeasuredWindow]] = defaultdict(list)
-    size, crashed = (
-        min(_BATCH_PIXELS, total / (4 * engine.slots)),
-        partial(_failed, error=InputCrashed()),
-    )
-    with engine.progress.stage("Measuring objects", total, "pixels"):
-        while todo:
-            batches, todo = batched(todo, size, _BATCH_IMAGES), []
-            for one in chain.from_iterable(
-                engine.map("objects", _run_all, batches, crashed, opener)
-            ):
-                todo += one.divided
-                if one.divided:
-                    large[one.name] = one.divided[0].image
-                if one.cause:
-                    causes[one.name] = one.cause
-                if one.measured:
-                    measured[one.name] += one.measured
-                    if len(measured[one.name]) == len(large[one.name].windows):
-                        large[one.name].finish(measured.pop(one.name))
-                engine.progress.update(done=(done := done + one.pixels))
+    for one in _outcomes(job, todo):
+        count += one.objects
+        if one.cause:
+            causes[one.name] = one.cause
+        elif one.divided:
+            large[one.name] = one.divided[0].image
+        elif one.measured:
+            measured[one.name] += one.measured
+            if len(measured[one.name]) == len(large[one.name].windows):
+                count += large[one.name].finish(measured.pop(one.name)).count
+    job.kind.notes.append(f"Objects measured: {count:,}; ebem export --format objects writes them.")
     if causes:
+        others = f" and {len(causes) - 1:,} more" if len(causes) > 1 else ""
         job.kind.notes.append(
-            f"The objects of {len(causes):,} inputs were not measured. Of {min(causes)}: "
-            f"{causes[min(causes)]}"
+            f"The objects of {min(causes)}{others} could not be measured: {causes[min(causes)]}"
         )

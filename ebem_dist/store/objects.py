@@ -6,7 +6,7 @@ are numbered from 1 in that order. The group's attributes are written last, and 
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -18,6 +18,8 @@ from ebem_dist.arrays import Array
 from ebem_dist.store.folder import METADATA, Folder, checksum, escape
 
 BRANCH = "objects"
+CHUNK = 1 << 17
+"""Objects in a chunk."""
 Columns = dict[str, Array]
 
 
@@ -43,9 +45,16 @@ def _array(rules: Mapping[str, Any], part: int | str) -> str:
     return f"{checksum(json.dumps(rules, sort_keys=True).encode())}-{part}"
 
 
-def write_part(group: Folder, rules: Mapping[str, Any], part: int, columns: Columns) -> None:
-    if len(columns["label"]):
-        (group / _array(rules, part)).write_array(np.array(list(columns.values()), np.float64))
+def write_part(
+    group: Folder, rules: Mapping[str, Any], part: int, count: int, rows: Callable[[slice], Columns]
+) -> None:
+    """Asks for `rows` a chunk at a time, since a noisy window can hold millions of objects."""
+    array, step = group / _array(rules, part), min(count, CHUNK) or 1
+    for index, start in enumerate(range(0, count, step)):
+        values = np.array(list(rows(slice(start, start + step)).values()), np.float64)
+        array.write_chunk([0, index], [len(values), step], values)
+        if not index:
+            array.declare_array([len(values), count], [len(values), step], values.dtype)
 
 
 def publish(group: Folder, index: Index, on_seams: Sequence[Array]) -> None:
@@ -69,6 +78,10 @@ class ObjectTable:
         """None unless there are objects here that were found by these rules."""
         found = (group.attributes() or {}).get("table")
         return cls(group, Index(**found)) if found and found["rules"] == rules else None
+
+    @property
+    def count(self) -> int:
+        return sum(self.index.counts)
 
     @cached_property
     def firsts(self) -> list[int]:

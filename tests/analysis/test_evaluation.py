@@ -64,6 +64,13 @@ def test_scores_against_masks_equal_scikit_learns(images):
     assert "0" in evaluate(store, images / "masks", unlabelled="none").confusion.index
 
 
+def test_zero_is_a_class_in_a_binary_mask(images):
+    truth = {"0.png": picture(0)[1] == 2}
+    found = evaluate(images / "out.zarr", truth)
+    assert found.confusion.index.tolist() == ["0", "1"] and found.overall.accuracy < 1
+    assert evaluate(images / "out.zarr", truth, unlabelled=0).confusion.index.tolist() == ["1"]
+
+
 def test_the_command_prints_writes_and_reports_failures(images, tmp_path):
     masks = write_masks(tmp_path / "masks", {0: drawn(0), 1: drawn(1), 2: drawn(2)[:9]})
     arguments = [str(images / "out.zarr"), "--truth", str(masks)]

@@ -10,7 +10,7 @@ from ebem_dist.imaging.objects import splitting
 from ebem_dist.imaging.objects.joining import Seams
 from ebem_dist.imaging.objects.moments import Moments
 from ebem_dist.imaging.objects.pieces import Pieces, with_overlap
-from ebem_dist.windows import whole, with_halo, within
+from ebem_dist.windows import with_halo, within
 
 
 @dataclass(frozen=True)
@@ -26,33 +26,39 @@ class Finder:
     """The labels whose objects are wanted, if not all."""
     split: bool = False
 
-    def measure(self, window: Window, values: Array) -> tuple[Moments, Seams, Moments]:
-        """The window's whole objects, its seams, and its pieces on them.
-
-        `values` is (*window, channels).
-        """
-        pieces, moments = self._pieces(window, values)
-        seams = Seams.of(pieces, window)
-        return moments[seams.whole(moments.pixels, self.least)], seams, moments[seams.pieces]
-
-    def paint(self, window: Window, first: int, on_seams: Array) -> Array:
-        """The window with each object in its number.
-
-        Whole objects count up from `first`, and the pieces on its seams take `on_seams`.
-        """
-        shape = tuple(side.stop - side.start for side in window)
-        pieces, moments = self._pieces(window, np.empty((*shape, 0), np.uint8))
-        seams = Seams.of(pieces, window)
-        kept = seams.whole(moments.pixels, self.least)
-        numbers = np.where(kept, first - 1 + kept.cumsum(), 0).astype(np.uint32)
-        numbers[seams.pieces] = on_seams
-        return pieces.painted(numbers)[whole(shape)]
-
-    def _pieces(self, window: Window, values: Array) -> tuple[Pieces, Moments]:
+    def find(self, window: Window) -> "Found":
         seen, ndim = with_overlap(window, self.shape), len(self.shape)
         read = with_halo(seen, [splitting.LONGEST[ndim] if self.split else 0] * ndim, self.shape)
         labels, inner = self.read_labels(read), within(seen, read)
         if self.wanted is not None:
             labels = labels * np.isin(labels, self.wanted)
         pieces = Pieces.of(splitting.split(labels, inner, self.spacing) if self.split else labels)
-        return pieces, Moments.of(pieces, labels[inner], values, window)
+        seams, kept = Seams.of(pieces, window), pieces.sizes() >= self.least
+        kept[seams.pieces] = False
+        return Found(labels[inner], pieces, seams, np.flatnonzero(kept))
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """The pieces in one window."""
+
+    labels: Array
+    """With the overlap."""
+    pieces: Pieces
+    seams: Seams
+    whole: Array
+    """The pieces that lie on no seam, and are large enough to keep."""
+
+    def measure(self, chosen: Array, values: Array) -> Moments:
+        """Of some of the pieces, in order. `values` is (*window, channels)."""
+        return Moments.of(self.pieces.only(chosen), self.labels, values, self.seams.window)
+
+    def paint(self, first: int, on_seams: Array) -> Array:
+        """The window with each object in its number.
+
+        Whole objects count up from `first`, and the pieces on its seams take `on_seams`.
+        """
+        numbers = np.zeros(self.pieces.count, np.uint32)
+        numbers[self.whole] = first + np.arange(len(self.whole))
+        numbers[self.seams.pieces] = on_seams
+        return self.pieces.painted(numbers)[within(self.seams.window, self.seams.window)]

@@ -38,12 +38,6 @@ class Seams:
 
         return cls(window, shared, indices(before), indices(after))
 
-    def whole(self, pixels: Array, least: int) -> Array:
-        """Which pieces are whole objects of at least `least` pixels."""
-        kept = pixels >= least
-        kept[self.pieces] = False
-        return kept
-
 
 def join(seams: list[Seams], moments: list[Moments], least: int) -> tuple[Moments, list[Array]]:
     """The objects that cross seams, from each window's seams and the moments of its pieces there.

@@ -1,6 +1,6 @@
 """The connected pieces in one window, found as runs: stretches of one value along a line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,16 @@ class Pieces:
         places[:, axis] = index
         flat = np.ravel_multi_index(tuple(places.T), self.classes.shape)
         return np.asarray(self.owners[np.searchsorted(self.starts, flat, "right") - 1])
+
+    def sizes(self) -> Array:
+        """Each piece's pixels, with those in the overlap."""
+        return np.bincount(self.owners + 1, np.diff(self.starts), self.count + 1)[1:]
+
+    def only(self, chosen: Array) -> "Pieces":
+        """These pieces, given in order, as if there were no others."""
+        numbers = np.full(self.count + 1, -1)  # The last entry serves the owner -1.
+        numbers[chosen] = np.arange(len(chosen))
+        return replace(self, owners=numbers[self.owners], count=len(chosen))
 
     def painted(self, numbers: Array) -> Array:
         """The window with each piece in its entry of `numbers`, and 0 elsewhere."""

@@ -24,6 +24,7 @@ from ebem_dist.jobs.images import inputs
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
     monkeypatch.setattr(inputs, "WINDOW_VALUES", 3 * 64 * 64)
+    monkeypatch.setattr(stage.stored, "CHUNK", 16)
 
 
 def blotches(shape):

@@ -23,12 +23,14 @@ def in_windows(labels, values, steps, spacing=None, **rules):
         Finder(labels.__getitem__, labels.shape, spacing, **rules),
         cut(labels.shape, steps),
     )
-    inside, seams, pieces = zip(*(finder.measure(w, values[w]) for w in windows), strict=True)
-    joined, numbers = join(seams, pieces, finder.least)
+    found = list(map(finder.find, windows))
+    inside = [one.measure(one.whole, values[one.seams.window]) for one in found]
+    pieces = [one.measure(one.seams.pieces, values[one.seams.window]) for one in found]
+    joined, numbers = join([one.seams for one in found], pieces, finder.least)
     firsts = np.cumsum([1, *map(len, inside)])
     image = np.zeros(labels.shape, int)
-    for window, first, own in zip(windows, firsts, numbers, strict=False):
-        image[window] = finder.paint(window, first, np.where(own, own + firsts[-1] - 1, 0))
+    for one, first, own in zip(found, firsts, numbers, strict=False):
+        image[one.seams.window] = one.paint(first, np.where(own, own + firsts[-1] - 1, 0))
     columns = properties(Moments.concatenate([*inside, joined]), labels.shape, spacing)
     return pd.DataFrame(columns), image
 
