@@ -14,8 +14,8 @@ from ebem_dist.imaging.features import Features
 from ebem_dist.windows import whole
 
 SIDE = 768
-_MOST_WINDOW = 3 << 24
-"""Values in a window that is decoded in full and then thinned."""
+_AT_ONCE, _MOST_THINNED = 3 << 24, 3 << 27
+"""Values that are decoded at full resolution and then thinned: in one band, and in a whole window."""
 _MOST_TILE = 3 << 26
 """Values that may have to be decoded in one piece."""
 _CELLS = 6
@@ -68,17 +68,21 @@ class Preview:
             return View(window, labels)
 
     def _values(self, window: Window, step: int, shape: tuple[int, ...]) -> Array | None:
-        """None for a large window of an original that has no pyramid."""
-        if self.original is None:
+        """None for a very large window of an original that has no pyramid."""
+        if (original := self.original) is None:
             return None
-        header, area = self.original.header, math.prod(one.stop - one.start for one in window)
-        if area * header.channels <= _MOST_WINDOW or math.prod(header.tile) >= area or step == 1:
-            (values,) = self.original.read([window])
-            return values[::step, ::step].copy()
-        if (reduced := self.original.overview(window, step)) is None:
+        *plane, rows, columns = window
+        per_row = (columns.stop - columns.start) * original.header.channels
+        size = (rows.stop - rows.start) * per_row
+        if step > 1 and size > _AT_ONCE and (small := original.overview(window, step)) is not None:
+            picks = (np.arange(n) * old // n for n, old in zip(shape, small.shape, strict=False))
+            return small[np.ix_(*picks)]
+        if size > _MOST_THINNED:
             return None
-        picks = (np.arange(n) * old // n for n, old in zip(shape, reduced.shape, strict=False))
-        return reduced[np.ix_(*picks)]
+        height = step * max(_AT_ONCE // (step * per_row), 1)
+        tops = range(rows.start, rows.stop, height)
+        bands = [(*plane, slice(top, min(top + height, rows.stop)), columns) for top in tops]
+        return np.concatenate([band[::step, ::step].copy() for band in original.read(bands)])
 
     def details(self, count: int) -> list[View]:
         """Windows at full resolution, around the cells of the overview that are the most mixed."""

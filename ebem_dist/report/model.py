@@ -128,7 +128,7 @@ def _series(store: Store, fitted: FittedModel, records: Sequence[Record]) -> dic
     """One image at each K of the growth, or else the cloud."""
     models = _earlier_models(fitted)
     if models and records and fitted.features:
-        name = max(records[:1000], key=_variety).name
+        name = max(records[:1000], key=lambda one: (one.status == "done", _variety(one))).name
         with suppress(EbemError):
             seen = Preview(store, name, _SMALL_SIDE)
             if (found := _pixel_features(fitted, seen)) is not None:

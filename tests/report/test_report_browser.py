@@ -153,7 +153,7 @@ def test_a_table_shows_what_marks_each_cluster(visit, cells):
         assert (max(float(text[:-1].split(",")[3]) for text in shades) > 0.3) == marks
     pair = page.locator("#pairs img").first.get_attribute("alt")
     assert set(pair.split(" and ")) == {MARKERS[3], MARKERS[9]}
-    shares = rows(page).filter(has_text="1.parquet").locator("td").all_inner_texts()[4:]
+    shares = rows(page).filter(has_text="1.parquet").locator("td").all_inner_texts()[3:]
     assert sorted(shares) == ["0.0%", "25.0%", "75.0%"]
 
 
@@ -196,7 +196,7 @@ def test_a_hundred_thousand_images_are_all_listed(visit, store, out, tmp_path):
 
 def test_view_shows_a_slide_and_a_volume_at_full_resolution(visit, tmp_path, out, client):
     folder = write_photos(tmp_path / "in", 0)
-    write_slide(folder / "slide.tif", 4608)
+    write_slide(folder / "slide.tif", 4224)
     imwrite(folder / "volume.tif", picture(1, (24, 48, 64))[0], metadata={"axes": "ZYXS"})
     store = segment(folder, out, client=client, k=4)
     with running("view", out) as process:

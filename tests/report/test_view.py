@@ -76,7 +76,9 @@ def test_a_window_comes_at_full_resolution(link, slide):
 
 
 @pytest.mark.parametrize("side", [70, 300, 600, 2000])
-def test_any_view_is_the_image_at_even_steps(slide, side):
+def test_any_view_is_the_image_at_even_steps(slide, side, monkeypatch):
+    monkeypatch.setattr(previews, "_AT_ONCE", 2_000_000)
+    monkeypatch.setattr("ebem_dist.display.originals.Original.overview", lambda *_: None)
     store, pixels = slide
     view = previews.Preview(store, "slide.tif").view((slice(37, 2001), slice(1003, 2304)), side)
     step = round((2001 - 37) / len(view.labels))
@@ -86,7 +88,7 @@ def test_any_view_is_the_image_at_even_steps(slide, side):
 
 
 def test_a_large_window_comes_from_the_files_own_pyramid(slide, monkeypatch):
-    monkeypatch.setattr(previews, "_MOST_WINDOW", 0)
+    monkeypatch.setattr(previews, "_AT_ONCE", 0)
     monkeypatch.setattr("ebem_dist.display.originals.Original.read", None)
     seen = previews.Preview(slide[0], "slide.tif", 576)
     assert_array_equal(seen.overview.values, slide[1][::4, ::4])
