@@ -134,7 +134,7 @@ _ALIASES = {alias: name for name, one in SETTINGS.items() for alias in one.alias
 
 STORED = (Effect.MODEL, Effect.LABELS, Effect.MEASUREMENTS)
 """A store remembers the settings with these effects."""
-FITTING = {*_MEMBERS["fitting"], *_MEMBERS["segmenting"], "train_column"}
+FITTING = {*_MEMBERS["fitting"], *_MEMBERS["segmenting"], "train_column"} - {"device"}
 _NEEDS = {
     "min_object": "objects",
     "split_objects": "objects",

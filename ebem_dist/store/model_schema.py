@@ -16,29 +16,40 @@ from ebem_dist.growth.result import Step
 from ebem_dist.model.record import FittedModel
 from ebem_dist.store.bundles import Bundle
 
+_WIDEST = 256
+"""Features beyond which the covariances are too large to be stored a second time."""
 _FACTS = ("reason", "covariance_type", "log_likelihood", "iterations", "converged", "passes")
 
 
+class _Document(msgspec.Struct):
+    model: msgspec.Raw
+    buffers: list[bytes]
+    """The arrays' bytes. A mixture often serves the fit, its tree and its legend, and is kept once."""
+
+
 def encode(model: FittedModel) -> bytes:
-    return msgspec.msgpack.encode(model, enc_hook=_from_numpy)
+    buffers: dict[bytes, int] = {}
+
+    def from_numpy(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"A model cannot hold a {type(value).__name__}.")
+        index = buffers.setdefault(value.tobytes(), len(buffers))
+        return {"dtype": value.dtype.str, "shape": value.shape, "buffer": index}
+
+    fields = msgspec.msgpack.encode(model, enc_hook=from_numpy)
+    return msgspec.msgpack.encode(_Document(msgspec.Raw(fields), list(buffers)))
 
 
 def decode(data: bytes) -> FittedModel:
-    return msgspec.msgpack.decode(data, type=FittedModel, dec_hook=to_numpy)
+    document = msgspec.msgpack.decode(data, type=_Document)
+    buffers = list(map(bytearray, document.buffers))
 
+    def to_numpy(_: type, value: dict[str, Any]) -> Any:
+        return np.frombuffer(buffers[value["buffer"]], value["dtype"]).reshape(value["shape"])
 
-def _from_numpy(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    if not isinstance(value, np.ndarray):
-        raise TypeError(f"A model cannot hold a {type(value).__name__}.")
-    return {"dtype": value.dtype.str, "shape": value.shape, "data": value.tobytes()}
-
-
-def to_numpy(_: type, value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return np.frombuffer(value["data"], value["dtype"]).reshape(value["shape"]).copy()
+    return msgspec.msgpack.decode(document.model, type=FittedModel, dec_hook=to_numpy)
 
 
 def to_bundle(model: FittedModel) -> Bundle:
@@ -70,6 +81,8 @@ def _in_the_open(model: FittedModel) -> Bundle:
         "history": [step_facts(step) for step in model.fit.history],
     }
     arrays = {name: getattr(mixture, name) for name in ("weights", "means", "covariances")}
+    if mixture.dimension > _WIDEST:
+        del arrays["covariances"]
     return Bundle(
         attributes, arrays | {"numbers": model.numbers, "columns": model.predictor.columns}
     )

@@ -86,9 +86,10 @@ class Generation:
 
         def read(folder: Folder) -> dict[str, Any]:
             facts = _attributes(folder)
-            del facts["arrays"]
-            names = ("numbers", "weights", "means", "covariances", "columns")
-            return facts | {name: (folder / name).read_array().tolist() for name in names}
+            names = {"numbers", "weights", "means", "covariances", "columns"} & {
+                *facts.pop("arrays")
+            }
+            return facts | {name: (folder / name).read_array().tolist() for name in sorted(names)}
 
         return read_either(self._root.folder, f"{self.name}/model", read) if self.labels else {}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ebem_dist.errors import InputError, InputSkipped
 
-MAX_FEATURES = 1024
+MAX_FEATURES = 2048
 MAX_COLUMNS = 4096
 MAX_VALUES = 10**12
 _MOST_VALUES_A_BYTE = 1000

@@ -19,7 +19,6 @@ from ebem_dist.outliers import OutlierRule
 from ebem_dist.store.bundles import Bundle, read_bundle
 from ebem_dist.store.folder import Damaged, Folder
 from ebem_dist.store.format1.classes import group, group_pixels
-from ebem_dist.store.model_schema import to_numpy
 
 _PARAMETERS = ("weights", "means", "covariances")
 _FACTS = ("reason", "covariance_type", "log_likelihood", "iterations", "converged", "passes")
@@ -72,18 +71,23 @@ def _from_bundle(bundle: Bundle) -> FittedModel:
     predictor = Predictor(Mixture(weights, means, covariances, *facts["noise"]), arrays["columns"])
     fields = {name: facts[name] for name in _FACTS} | arrays
     fit = msgspec.convert(
-        fields | {"predictor": predictor, "history": []}, FitResult, dec_hook=to_numpy
+        fields | {"predictor": predictor, "history": []}, FitResult, dec_hook=_as_it_is
     )
     return FittedModel(
         fit=replace(fit, history=_history(bundle)),
         names=tuple(facts["feature_names"]),
         numbers=arrays["numbers"],
         features=facts["features"]
-        and msgspec.convert(facts["features"], Features, dec_hook=to_numpy),
+        and msgspec.convert(facts["features"], Features, dec_hook=_as_it_is),
         classes=facts["classes"] and TrainedClasses(**facts["classes"]),
         data={k.removeprefix("data_"): v for k, v in arrays.items() if k.startswith("data_")},
         shape=facts["shape"],
     )
+
+
+def _as_it_is(_: type, value: Any) -> Any:
+    """The arrays are NumPy's already."""
+    return value
 
 
 def _history(bundle: Bundle) -> list[Step]:

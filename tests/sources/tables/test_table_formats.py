@@ -151,7 +151,7 @@ def test_a_cut_off_file_is_refused(tmp_path, name):
         ("a.npy", lambda path: np.save(path, np.array([{}])), "pickled"),
         ("a.npy", lambda path: np.save(path, np.zeros((2, 2, 2))), "reshape"),
         ("a.npy", lambda path: np.save(path, np.zeros((0, 2))), "no rows"),
-        ("a.npy", lambda path: np.save(path, np.zeros((2, 1025))), "limit is 1,024"),
+        ("a.npy", lambda path: np.save(path, np.zeros((2, 2049))), "limit is 2,048"),
         ("a.npy", lambda path: np.save(path, np.zeros((2, 9000))), "transpose"),
         ("a.npy", lambda path: path.write_text("1,2\n3,4\n5,6\n"), "not a .npy"),
         ("a.parquet", lambda path: pq.write_table(FRAME[:0], path), "no rows"),
