@@ -15,8 +15,10 @@ from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
 from ebem_dist.grouping.borders import Borders, Pieces
 
-DOUBTFUL, CLEAR = 1.5, 5.5
+DOUBTFUL, CLEAR = 1.5, 7.5
 """Less evidence than the first is taken for chance. More than the second keeps classes apart."""
+_SIGNIFICANT = 4.0
+"""What keeps two classes apart if no other border could have shown as much by chance."""
 _NECK = 0.5
 """The weight of a neck beside a valley. Its links share their ends, so their count varies more."""
 
@@ -151,6 +153,11 @@ def top_nodes(linkage: Array, count: int) -> Array:
 
 
 def automatic_count(linkage: Array) -> int:
-    """The number of classes in the widest gap between heights from DOUBTFUL to CLEAR."""
-    heights = np.r_[DOUBTFUL, linkage[:, 2].clip(DOUBTFUL, CLEAR), CLEAR]
+    """The number of classes in the widest gap between heights that might be chance or not.
+
+    The more borders lie inside classes, as along a curve, the more the best of them shows by chance.
+    """
+    inside = (linkage[:, 2] < DOUBTFUL).sum()
+    certain = min(_SIGNIFICANT + math.log(1 + inside), CLEAR)
+    heights = np.r_[DOUBTFUL, linkage[:, 2].clip(DOUBTFUL, certain), certain]
     return len(linkage) + 1 - int(np.diff(heights).argmax())
