@@ -67,7 +67,9 @@ def plot_history(fitted: FittedModel, ax: Axes | None = None) -> Axes:
     if lengths := extra_lengths(fitted):
         other = _curve(ax.twinx(), lengths, ORANGE, "description length over that kept")
         if fit.rejected:
-            lengths[len(fit.rejected.gaps)] = extra = fit.rejected.cost - fit.history[-1].cost
+            lengths[len(fit.rejected.gaps)] = extra = (
+                fit.rejected.cost - growth_steps(fitted)[-1].cost
+            )
             other.plot(len(fit.rejected.gaps), extra, "x", color=ORANGE, markersize=8)
         # The last steps decide, and they are far smaller than the first.
         least = min((abs(value) for value in lengths.values() if abs(value) > 1e-6), default=1)
@@ -96,7 +98,7 @@ def extra_lengths(fitted: FittedModel) -> dict[int, float]:
     Empty if that did not choose K. Costs on different samples cannot be compared, so this adds up
     what each step saved on its own sample.
     """
-    history = fitted.fit.history
+    history = growth_steps(fitted)
     if not history or not np.isfinite([step.cost for step in history]).all():
         return {}
     savings = [0.0 if b.move == "more data" else a.cost - b.cost for a, b in pairwise(history)]
@@ -134,9 +136,14 @@ def feature_names(fitted: FittedModel, channels: bool = False) -> list[str]:
     return shown
 
 
+def growth_steps(fitted: FittedModel) -> list[Step]:
+    """Without the steps of --update, which saw other data."""
+    return [step for step in fitted.fit.history if step.move != "update"]
+
+
 def steps_by_size(fitted: FittedModel) -> dict[int, Step]:
     """The last step of the growth at each K."""
-    return dict(sorted({len(step.gaps): step for step in fitted.fit.history}.items()))
+    return dict(sorted({len(step.gaps): step for step in growth_steps(fitted)}.items()))
 
 
 def plain_axes(ax: Axes | None) -> Axes:
@@ -173,7 +180,7 @@ def number_places(ax: Axes, numbers: Array, places: Array, extent: Array) -> Non
     near = (abs(places - places[:, None]) <= 0.025 * sides).all(axis=2).argmax(axis=1)
     halo = [withStroke(linewidth=2.5, foreground=HALO)]
     for first in np.unique(near):
-        text = ", ".join(map(str, numbers[near == first]))
+        text = ", ".join(map(str, np.unique(numbers[near == first])))
         ax.annotate(text, tuple(places[first]), ha="center", va="center", size=8, path_effects=halo)
 
 

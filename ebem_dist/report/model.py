@@ -11,10 +11,11 @@ from ebem_dist.arrays import Array
 from ebem_dist.display import pictures
 from ebem_dist.display.embedding import coloured, picture_url
 from ebem_dist.display.markup import legend_table, model_figures
-from ebem_dist.display.plots import extra_lengths, feature_names, steps_by_size
+from ebem_dist.display.plots import extra_lengths, feature_names, growth_steps, steps_by_size
 from ebem_dist.display.previews import Preview
 from ebem_dist.display.profiles import Profiles
 from ebem_dist.errors import EbemError
+from ebem_dist.growth.result import Stop
 from ebem_dist.model.label import Label
 from ebem_dist.model.record import FittedModel
 from ebem_dist.report import charts, tree
@@ -68,9 +69,13 @@ def per_image_sections(store: Store, facts: Any, records: Sequence[Record]) -> d
 def _figures(fitted: FittedModel, rows: Array | None, labels: Sequence[Label]) -> dict[str, Any]:
     """The cloud and the growth, with what is needed to say how the chart led to K."""
     fit, steps = fitted.fit, steps_by_size(fitted).items()
+    grown = growth_steps(fitted)
+    updated = 0 < len(grown) < len(fit.history)
     under = [k for k, step in steps if fit.threshold and step.gaussianity < fit.threshold]
     return model_figures(fitted, None if rows is None else fit.predictor.prepare(rows), labels) | {
-        "k": len(fitted.numbers),
+        "k": len(grown[-1].gaps) if updated else len(fitted.numbers),
+        "updated": updated,
+        "no_gain": fit.stop is Stop.NO_GAIN,
         "reason": fit.reason,
         "by_length": bool(extra_lengths(fitted)),
         "rejected": fit.rejected and len(fit.rejected.gaps),

@@ -101,7 +101,10 @@ def canvas() -> tuple[str, Any]:
     zoom = WheelZoomTool(speed=1 / 400)
     source = ColumnDataSource({key: [] for key in ("image", "x", "y", "dw", "dh")}, name="patches")
     plot: Any = figure(
-        name="plot", x_range=Range1d(0, 1), y_range=Range1d(1, 0), tools=["pan", zoom]
+        name="plot",
+        x_range=Range1d(start=0, end=1),
+        y_range=Range1d(start=1, end=0),
+        tools=["pan", zoom],
     )
     plot.update(sizing_mode="stretch_both", min_border=0, toolbar_location=None)
     plot.update(background_fill_color=None, border_fill_color=None, outline_line_color=None)

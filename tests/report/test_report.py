@@ -173,6 +173,18 @@ def test_archived_results_keep_their_legend_and_a_failed_run_shows(photos, out, 
     assert page.says("Unfinished")
 
 
+def test_runs_show_a_new_material_and_the_update_that_takes_it_in(photos, out, tmp_path, client):
+    segment(photos, out, client=client)
+    Image.fromarray(picture(9, colours=np.r_[COLOURS, [[230, 20, 230]]])[0]).save(photos / "9.png")
+    segment(photos, out, client=client)
+    store = segment(photos, out, client=client, update=True)
+    page = report(store, tmp_path)
+    assert page.says("The latest 3 runs")
+    assert page.says("Growth stopped at K = 4")
+    assert page.says(f"K is now {len(store.fitted().numbers)}")
+    assert page.says(f"{store.records['9.png'].counts[5] / 3072:.1%}")
+
+
 def test_scores_objects_and_joined_classes(tmp_path, out, client):
     photos, masks = write_photos(tmp_path / "in", 1), write_photos(tmp_path / "masks", 0)
     Image.fromarray(picture(0)[1].astype(np.uint8) + 1).save(masks / "0.png")

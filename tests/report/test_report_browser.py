@@ -119,6 +119,10 @@ def test_the_reason_for_k_stands_beside_its_chart(visit, report, store):
     fitted = store.fitted()
     expect(page.locator("#model")).to_contain_text(fitted.fit.reason)
     expect(page.get_by_alt_text("The growth curves")).to_be_visible()
+    expect(page.locator("#model")).to_contain_text(f"threshold, {fitted.fit.threshold:.3g}")
+    under = min(len(s.gaps) for s in fitted.fit.history if s.gaussianity < fitted.fit.threshold)
+    explained = f"first under the threshold at K = {under}" in page.locator("#model").inner_text()
+    assert explained == (under < len(fitted.numbers))
 
 
 def test_names_and_cuts_show_at_once_and_their_commands_apply_them(visit, photos, out, client):

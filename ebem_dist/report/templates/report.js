@@ -95,7 +95,8 @@ function heading(column) {
     selectRows();
     $("inputs").querySelector("[aria-sort] button").focus();
   };
-  const button = element("button", { onclick }, column.colour ? swatch(column.colour) : "", column.title);
+  const words = column.colour ? [swatch(column.colour), column.title.replace(/^component /, "")] : [column.title];
+  const button = element("button", { onclick, ariaLabel: column.title }, ...words);
   return element("th", { ariaSort: sign ? (sign > 0 ? "ascending" : "descending") : null }, button);
 }
 
