@@ -111,6 +111,8 @@ class Backend:
         _compare("E-step", copy.expect(0, query), right.statistics, scale)
         found = copy.inspect(*arguments)
         _compare("density", found.worst[:, -1], right.worst[:, -1], abs(right.worst[:, -1]))
+        if not 0.7 < len(found.drawn) / len(right.drawn) < 1.4:
+            raise RuntimeError("its number of draws differs from the CPU's on a test sample")
 
 
 def _compare(what: str, found: Array, right: Array, scale: Array) -> None:

@@ -40,8 +40,10 @@ def interpret():
     from test_gpu_backend import case, family, parameters
 
     from ebem_dist.mixture.block import Query
-    from ebem_dist.mixture.gpu import fused, plain
+    from ebem_dist.mixture.gpu import backend, fused, plain
 
+    # The check that a real GPU must pass takes the kernels through the rest of the back end.
+    backend.Backend("cpu", "the interpreter", fused)._check(2, np.dtype(np.float32))
     fused.SPAN = 128
     for d, k, noise in [(1, 1, 0), (3, 3, 0.1), (8, 2, 0), (9, 3, 0.1), (64, 2, 0)]:
         x, w, mixture = case(d, k, 256)
