@@ -37,6 +37,19 @@ def least_gaussian(sample: Array) -> tuple[Array, float]:
     return chosen[:, order[:JOINT_AXES]], float(gaps[order[JOINT_AXES:]].sum())
 
 
+def outstanding_columns(sample: Array) -> Array:
+    """The columns that are far less Gaussian than most, the least Gaussian first."""
+    sample = sample[:: len(sample) // 4096 + 1].copy()
+    rng = np.random.default_rng(0)
+    for column in sample.T:  # A missing value is drawn from the column's others.
+        if 0 < (missing := np.isnan(column)).sum() < len(column):
+            column[missing] = rng.choice(column[~missing], missing.sum())
+    gaps = np.nan_to_num(column_gaps(sample))
+    gaps -= np.median(gaps)
+    spread = max(-1.5 * np.quantile(gaps, 0.25), _on_gaussians(len(sample))[1])
+    return np.argsort(-gaps)[: np.count_nonzero(gaps > (_CHANCE + 1) * spread)]
+
+
 def spacing_entropies(sample: Array) -> Array:
     """Each column's entropy by Vasicek's estimator, from the spacings of its sorted values."""
     n = len(sample)

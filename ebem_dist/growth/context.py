@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebem_dist.arrays import Array
-from ebem_dist.entropy.axes import column_gaps
+from ebem_dist.entropy.axes import outstanding_columns
 from ebem_dist.errors import InputError, UsageError
 from ebem_dist.growth.criteria import Criterion, Gaussianity, Length
 from ebem_dist.growth.options import FitOptions
+from ebem_dist.growth.survey import evenly
 from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.coordinates import Coordinates
 from ebem_dist.mixture.family import COVARIANCES, Family
@@ -174,21 +175,19 @@ def _coordinates(
 
 def _is_wide(size: int, d: int) -> bool:
     """Whether full covariances would be slow to fit, or need more rows than there are."""
-    return size > 4 and (d > 64 or (d > 16 and size < 10 * d * d))
+    return size > 4 and (d > 64 or (d > 32 and size < 10 * d * d))
 
 
 def _projection(summary: Summary, frame: Frame, resolution: Array) -> Projection:
-    rows, rng = look(summary)[0], np.random.default_rng(0)
-    if len(rows) < summary.size:  # A rare, distant cluster has the extremes of many columns.
-        rows = np.concatenate([rows, summary.extremes[:: rows.shape[1] // 32 + 1]])
+    rows = look(summary)[0]
+    if rows.shape[1] > 1024:  # The time is cubic in the lesser of rows and columns.
+        rows = evenly(rows, 2048)
+    if summary.size > 4 * len(rows):  # A rare, distant cluster has the extremes of many columns.
+        rows = np.concatenate(
+            [rows, np.unique(summary.extremes[:: rows.shape[1] // 32 + 1], axis=0)]
+        )
     standard, blur = frame.apply(rows).clip(-1e3, 1e3), resolution[frame.columns] / frame.scale
-    seen = standard[:: len(standard) // 2048 + 1]
-    seen = seen + blur * rng.standard_normal(seen.shape)
-    seen = np.where(np.isnan(seen), rng.standard_normal(seen.shape), seen)
-    seen -= seen.mean(axis=0)
-    # A gap with short tails means several humps. With long tails it may mean only outliers.
-    humps = np.where((seen**4).mean(axis=0) < 3 * seen.var(axis=0) ** 2, column_gaps(seen), 0)
-    found = Projection.of(standard, blur, humps)
+    found = Projection.of(standard, blur, outstanding_columns)
     return replace(
         found, centre=frame.centre + found.centre * frame.scale, scale=found.scale * frame.scale
     )

@@ -5,6 +5,7 @@ in the projection is exactly a mixture in all the columns, with low-rank covaria
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,30 +31,48 @@ class Projection:
     """The variance in each direction that is left out."""
 
     @classmethod
-    def of(cls, sample: Array, blur: Array, gaps: Array) -> "Projection":
+    def of(cls, sample: Array, blur: Array, telling: Callable[[Array], Array]) -> "Projection":
         """The principal axes that stand out from noise, in a sample (n, d) with values near 1.
 
-        Each column is first divided by its noise, so that neither units nor order matter. That is
-        the part of it that the other columns do not predict, or the width of its humps if that is
-        less: its entropy gap, in `gaps`, says how much narrower they are than the whole column.
+        Each column is first divided by its noise, the part of it that the others do not predict, so
+        that neither units nor order matter. Clusters in a single column make no principal axis, so
+        `telling` names, best first, the columns of what is left that are wanted too.
         """
-        mean = np.nansum(sample, axis=0) / np.maximum((sample == sample).sum(axis=0), 1)
-        standard = np.nan_to_num(sample - mean)
-        n, d = standard.shape
-        variances, axes = principal_axes(standard)
+        missing = np.isnan(sample)
+        filled = np.where(missing, np.nansum(sample, 0) / (~missing).sum(0).clip(1), sample)
+        for _ in range(3 if missing.any() else 0):  # Fill in from the axes, and find them again.
+            rough = cls._of_whole(filled, blur, lambda _: np.empty(0, np.intp))
+            guess = np.nan_to_num(rough.apply(sample)[0]) @ rough.axes.T
+            guess += math.sqrt(rough.residual) * np.random.default_rng(0).normal(size=guess.shape)
+            filled = np.where(missing, rough.centre + guess * rough.scale, sample)
+        return cls._of_whole(filled, blur, lambda left: telling(np.where(missing, np.nan, left)))
+
+    @classmethod
+    def _of_whole(
+        cls, sample: Array, blur: Array, telling: Callable[[Array], Array]
+    ) -> "Projection":
+        mean = sample.mean(axis=0)
+        centred = sample - mean
+        n, d = centred.shape
+        variances, axes = principal_axes(centred)
         ridge = _RIDGE + d / n
-        unpredicted = ridge / (1 - axes**2 @ (variances / (variances + ridge)))
-        in_humps = (standard.var(axis=0) + ridge) * np.exp(-2 * gaps)
-        noise = np.sqrt(np.minimum(unpredicted, in_humps) + blur**2)
-        variances, axes = principal_axes(standard / noise)
+        noise = np.sqrt(ridge / (1 - axes**2 @ (variances / (variances + ridge))) + blur**2)
+        centred /= noise
+        variances, axes = principal_axes(centred)
         # Noise alone reaches the upper edge of the Marchenko-Pastur law, which its median fixes.
         aspect = min(n, d) / max(n, d)
         edge = 1.1 * np.median(variances) * (1 + math.sqrt(aspect)) ** 2 / (1 - aspect / 3)
-        count = max(min(int((variances > edge).sum()), MOST_AXES, math.isqrt(n) // 2), 2)
-        unit = math.sqrt(variances[0])
-        residual = variances[count:].sum() / (d - count) + np.mean((blur / noise) ** 2)
-        axes = axes[:, :count] * np.where(axes[:, :count].sum(axis=0) < 0, -1, 1)
-        return cls(mean, noise * unit, axes, residual / unit**2 + 1e-12)
+        most = max(min(MOST_AXES, math.isqrt(n) // 2, d - 1), 2)
+        chosen = axes[:, : min(int((variances > edge).sum()), most)]
+        left = centred - centred @ chosen @ chosen.T
+        left += blur / noise * np.random.default_rng(1).standard_normal(left.shape)
+        columns = np.arange(d)[:, None] == telling(left)[: most - chosen.shape[1]]
+        count = max(chosen.shape[1] + columns.shape[1], 2)
+        axes = np.linalg.qr(np.c_[chosen, columns, axes[:, chosen.shape[1] : 2]][:, :count])[0]
+        axes *= np.where(axes.sum(axis=0) < 0, -1, 1)
+        residual = (variances.sum() - (centred @ axes).var(axis=0).sum()) / (d - count)
+        residual = (residual + np.mean((blur / noise) ** 2)) / variances[0]
+        return cls(mean, noise * math.sqrt(variances[0]), axes, max(residual, 1e-12))
 
     def apply(self, values: Array) -> tuple[Array, Array]:
         """The coordinates (n, q) of (n, d) values, and the log-density of what they leave out.
@@ -101,5 +120,6 @@ def principal_axes(centred: Array) -> tuple[Array, Array]:
     if n > d:
         variances, axes = np.linalg.eigh(centred.T @ centred / n)
         return np.maximum(variances[::-1], 0), axes[:, ::-1]
-    _, singular, transposed = np.linalg.svd(centred, full_matrices=False)
-    return singular[:-1] ** 2 / n, transposed[:-1].T
+    variances, scores = np.linalg.eigh(centred @ centred.T / n)
+    axes = centred.T @ scores[:, :0:-1]
+    return np.maximum(variances[:0:-1], 0), axes / (np.linalg.norm(axes, axis=0) + 1e-300)

@@ -23,7 +23,7 @@ def agrees(truth, labels):
     return adjusted_rand_score(truth, labels) > 0.95
 
 
-@pytest.mark.parametrize("bands", [3, 6, 13, 17, 30, 60, 200, 500])
+@pytest.mark.parametrize("bands", [3, 6, 13, 32, 33, 60, 200, 500])
 def test_five_materials_are_five_at_any_number_of_bands(bands):
     rng = np.random.default_rng(bands)
     rows, truth = blobs(0, 48 * 48, rng.uniform(500, 4000, (5, bands)), 30)
@@ -124,6 +124,12 @@ def test_wide_data_in_any_order_and_units(n, d, telling):
         assert agrees(truth, model.predict(rows))
         assert model.means_.shape == (2, d)
         assert "directions" in model.notes_[0]
+
+
+def test_columns_that_are_principal_components_already():
+    x, truth = blobs(0, 2000, np.random.default_rng(0).normal(0, 1.5, (8, 50)))
+    x -= x.mean(axis=0)
+    assert agrees(truth, EBEM().fit_predict(x @ np.linalg.svd(x, full_matrices=False)[2].T))
 
 
 @pytest.mark.parametrize(("d", "share"), [(2, 0.2), (20, 0.05), (20, 0.4), (100, 0.2)])
