@@ -98,7 +98,7 @@ def canvas() -> tuple[str, Any]:
     from bokeh.plotting import figure
     from bokeh.resources import Resources
 
-    zoom = WheelZoomTool(speed=1 / 400)
+    zoom = WheelZoomTool()
     source = ColumnDataSource({key: [] for key in ("image", "x", "y", "dw", "dh")}, name="patches")
     plot: Any = figure(
         name="plot",

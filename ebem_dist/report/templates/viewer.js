@@ -43,10 +43,12 @@ function paint(patch, legend, { scale, opacity, outlines, mean }) {
     const number = patch.labels[Math.floor((y * rows) / height) * columns + Math.floor((x * columns) / width)];
     return (colours[number] ??= unlisted(number));
   };
+  const line = scale >= 4 ? 2 : 1; // A line of one pixel may be skipped when Bokeh shrinks it.
   for (let y = 0, at = 0; y < height; y++) {
     for (let x = 0; x < width; x++, at += 4) {
       const colour = colourAt(y, x);
-      const edge = outlines && (colour !== colourAt(y && y - 1, x) || colour !== colourAt(y, x && x - 1));
+      const edge = outlines &&
+        (colour !== colourAt(Math.max(y - line, 0), x) || colour !== colourAt(y, Math.max(x - line, 0)));
       if (edge) pixels.set([255, 255, 0, 255], at);
       if (edge || !colour) continue;
       const weight = patch.original ? opacity : 1;
