@@ -44,17 +44,15 @@ def by_tifffile(entry, header):
             return by_rasterio(entry, header)
         series, page = file.series[0], file.pages.first
         values = ordered(series.asarray(), series.axes)
-        white = 2**page.bitspersample - 1
+        white = 2**page.bitspersample - 1 if values.dtype.kind == "u" else 1
+        if values.dtype.kind == "f" and page.extrasamples:
+            return values[..., :-1] / values[..., -1:], values[..., -1] > 0
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej:
             values = page.colormap.T[values[..., 0]]
             return values >> 8 if header.dtype == "uint8" else values, True
         if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
             return np.rint((white - values[..., :3]) * (1 - values[..., 3:] / white)), True
-        if tifffile.EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
-            alpha = values[..., -1:] / white
-            straight = np.minimum(np.rint(values[..., :-1] / np.where(alpha, alpha, 1)), white)
-            return straight, alpha[..., 0] > 0
-        return values * (255 // white if white < 255 else 1), True
+        return values * (255 // white if 1 < white < 255 else 1), True
 
 
 def by_pillow(entry, header):

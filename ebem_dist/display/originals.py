@@ -41,7 +41,9 @@ def stored_header(store: Results, name: str) -> Header:
         georeference=place,
         translation=tuple(notes.get("translation", ())) or None,
         affine=tuple(map(tuple, notes.get("affine", ()))) or None,
-        native={format: notes[format] for format in ("netcdf", "nifti") if format in notes},
+        native={
+            format: notes[format] for format in ("array", "netcdf", "nifti") if format in notes
+        },
     )
 
 

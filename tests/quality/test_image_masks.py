@@ -7,7 +7,7 @@ import pytest
 import rasterio.warp
 import tifffile
 from conftest import picture
-from image_files import OBLIQUE, UTM, entry_for, noise, write_raster
+from image_files import OBLIQUE, UTM, entry_for, load, noise, write_raster
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -119,6 +119,21 @@ def test_a_volumes_mask_is_turned_onto_it(folder, tmp_path):
     image.to_filename(tmp_path / "a.nii")
     image.as_reoriented([[1, -1], [2, 1], [0, -1]]).to_filename(folder / "a.nii.gz")
     assert_array_equal(codes(folder, probe(entry_for(tmp_path / "a.nii"))), stored.T)
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape", "mask_shape"),
+    [
+        ("yxz", (8, 8, 8), (8, 8, 8)),
+        ("tyxc", (6, 8, 9, 1), (8, 9, 1)),
+        ("zyx", (8, 9, 10), (8, 9, 10)),
+    ],
+)
+def test_an_arrays_mask_has_its_order_of_axes(folder, tmp_path, axes, shape, mask_shape):
+    np.save(folder / "a.npy", stored := noise(*mask_shape, top=4))
+    np.save(tmp_path / "a.npy", np.broadcast_to(stored, shape))
+    header, pixels = load(tmp_path / "a.npy", axes=axes)
+    assert_array_equal(codes(folder, header), pixels.values[..., 0])
 
 
 def box(left, top, right, bottom):

@@ -16,7 +16,7 @@ from ebem_dist.settings import Settings
 from ebem_dist.sources.images.finding import find_images
 from ebem_dist.sources.images.header import Header, Pixels, ReadOptions
 from ebem_dist.sources.images.opening import open_image, probe
-from ebem_dist.sources.images.samples import all_valid
+from ebem_dist.sources.images.samples import all_valid, in_any_channel
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.images import LEVELS, Grid
 from ebem_dist.windows import cut
@@ -93,7 +93,7 @@ class OpenedImage:
         ]
         # A colour cannot be converted or looked up from a part of it.
         needs_all = used.needs_integers or used.photometric == "rgb"
-        return np.asarray(~(missing.any(axis=-1) if needs_all else missing.all(axis=-1)))
+        return ~in_any_channel(missing) if needs_all else in_any_channel(~missing)
 
     def selected(self, pixels: Pixels, channels: Channels) -> Array:
         """The model's channels of these pixels, in its order and on its scale."""

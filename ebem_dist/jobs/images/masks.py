@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from posixpath import splitext
 from typing import Protocol
 
 import numpy as np
@@ -48,8 +49,8 @@ class Mask(Region, Protocol):
 class Masks:
     """The masks in a folder, or a single one."""
 
-    def __init__(self, entries: list[Entry], is_file: bool) -> None:
-        self.entries, self._is_file = entries, is_file
+    def __init__(self, entries: list[Entry], is_single: bool) -> None:
+        self.entries, self._is_single = entries, is_single
         self._by_key: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
         for entry in entries:
             self._by_key[_key(entry.name)].append(entry)
@@ -68,7 +69,8 @@ class Masks:
             raise UsageError(f"There are no masks in {fs.redact(path)}. Check the path.")
         if stack == "slices" and len(found) > 1 and not any(map(_is_drawing, found)):
             found = combine(found, "slices")
-        return cls(found, is_file=len(found) == 1 and found[0].paths == (fs.absolute(path),))
+        is_named = found[0].paths == (fs.absolute(path),) or len(found[0].paths) > 1
+        return cls(found, is_single=is_named and len(found) == 1)
 
     def among(self, names: Iterable[str], *, shared: bool = False) -> "Masks":
         """A copy that knows all the images, so that no mask is given to the wrong one.
@@ -88,7 +90,7 @@ class Masks:
             elif len(images) > 1:
                 known._contested[mask_name] = list(images.values())
         serves_all = shared or len(names) == 1 or _is_drawing(self.entries[0])
-        known._for_all = self._is_file and not claims and serves_all
+        known._for_all = self._is_single and not claims and serves_all
         return known
 
     def matching(self, name: str) -> list[Entry]:
@@ -97,7 +99,10 @@ class Masks:
         if self._for_all:
             return self.entries
         ends = () if key in self._outranked else (key[start:] for start in range(len(key)))
-        return next(filter(None, map(self._by_key.get, ends)), [])
+        found = next(filter(None, map(self._by_key.get, ends)), [])
+        if found or _SUFFIX.search(name.lower()):
+            return found
+        return self._by_key.get(_key(splitext(name)[0]), [])  # A named file may have any suffix.
 
     def open(self, name: str, header: Header) -> Mask | None:
         """The mask of the image of this name, if it has one."""
@@ -170,7 +175,9 @@ def _number_classes(entries: Sequence[Entry]) -> dict[int, str]:
 
 
 def _open_raster(entry: Entry, image: Header) -> OpenedImage:
-    options = ReadOptions("slices" if len(entry.paths) > 1 else None, axes=image.axes, as_data=True)
+    stored_order = image.native.get("array", {}).get("axes", image.axes)
+    axes = "".join(axis for axis in stored_order if axis in image.axes)
+    options = ReadOptions("slices" if len(entry.paths) > 1 else None, axes=axes, as_data=True)
     try:
         mask = open_input(entry, options)
         if turn := _turn(mask.header, image):

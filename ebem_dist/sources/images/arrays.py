@@ -140,18 +140,22 @@ def unnamed_reader(
 ) -> Reader:
     """For an array whose axes have no names: the user's, or else a guess, which is reported."""
     shape = array.shape
-    # A mask is offered its image's axes, which need not suit it.
-    is_given = options.axes and (len(options.axes) == len(shape) or not options.as_data)
+    is_given = bool(options.axes)
+    if options.as_data:  # A mask is offered its image's axes, which need not suit it.
+        is_given = len(options.axes or "") == len(shape) and shape[-1] > 1
     axes = str(options.axes) if is_given else guess
     if options.time_as_features and not is_given and "t" not in axes:
         axes = axes.replace("z", "t")
     is_colour = array.dtype == np.uint8 or axes.endswith("c")
     reader = array_reader(array, axes, options, chunks=chunks, rgb=is_colour)
-    if is_given or sum(size > 4 for size in shape) < 3:
-        return reader
-    words = ", ".join(_WORDS[axis] for axis in axes)
-    remark = f"Its axes have no names, and were taken as {words}. If they are not, give --axes."
-    return View(replace(reader.header, remark=remark), reader.read)
+    header = reader.header
+    if (order := axes.replace("c", "")) not in "tzyx" and order != "tyx":
+        header = replace(header, native={"array": {"axes": order}})  # Its masks are ordered alike.
+    if not is_given and sum(size > 4 for size in shape) > 2:
+        words = ", ".join(_WORDS[axis] for axis in axes)
+        remark = f"Its axes have no names, and were taken as {words}. If they are not, give --axes."
+        header = replace(header, remark=remark)
+    return View(header, reader.read)
 
 
 def only_variable(names: Sequence[str], wanted: str | None) -> str:

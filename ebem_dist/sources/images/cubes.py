@@ -3,6 +3,7 @@
 import re
 import warnings
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from ebem_dist.sources.images.header import (
     Header,
     InputFile,
     Reader,
+    check_size,
     listed,
     with_spacing,
 )
@@ -39,7 +41,10 @@ _STANDARD_AXES = {
     "x": r"(grid_)?longitude|projection_x_coordinate|degrees?_?e(ast)?",
     "t": r"time|.* since .*",
 }
-_RAW_TIMES: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
+# Nothing is loaded on opening, and times keep their numbers, so that an export has the same ones.
+_LAZILY: Any = dict.fromkeys(
+    ("cache", "create_default_indexes", "decode_times", "decode_timedelta"), False
+)
 
 
 def open_netcdf(file: InputFile) -> Reader:
@@ -61,9 +66,9 @@ def _open_groups(file: InputFile, source: Any, **engine: Any) -> Reader:
             "ignore"
         )  # About metadata, much of it in variables that are not read.
         if engine["engine"] == "h5netcdf":
-            groups = xr.open_groups(source, cache=False, **_RAW_TIMES, **engine)
+            groups = xr.open_groups(source, **_LAZILY, **engine)
         else:
-            groups = {"/": xr.open_dataset(source, cache=False, **_RAW_TIMES, **engine)}
+            groups = {"/": xr.open_dataset(source, **_LAZILY, **engine)}
     found = {}
     for path, dataset in groups.items():
         file.resources.callback(dataset.close)
@@ -116,6 +121,7 @@ def _open_variable(array: Any, dataset: Any, file: InputFile) -> Reader:
         return unnamed_reader(values, file.options, guess_axes(array.shape), chunks)
     axes = file.options.axes if not file.options.as_data else None
     axes = axes or _axes(array)
+    check_size([1], prod(n for n, axis in zip(array.shape, axes, strict=False) if axis == "c"))
     bands = [name for name, axis in zip(array.dims, axes, strict=False) if axis == "c"]
     names = (
         list(map(str, array[bands[0]].values))
@@ -163,7 +169,7 @@ def _undeclared_fill(array: Any) -> float | None:
 
 def _axes(array: Any) -> str:
     """By name or CF attributes. Of the rest, the last are rows and columns, and others channels."""
-    axes = [_axis(name, array[name].attrs) for name in array.dims]
+    axes = [_axis(name, array[name].attrs if name in array.coords else {}) for name in array.dims]
     for missing in "xy":
         if missing not in axes and "?" in axes:
             axes[len(axes) - 1 - axes[::-1].index("?")] = missing

@@ -4,7 +4,7 @@ import posixpath
 import warnings
 from dataclasses import replace
 from functools import lru_cache
-from io import BytesIO
+from io import BytesIO, RawIOBase
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -23,6 +23,7 @@ from ebem_dist.sources.images.header import (
     InputFile,
     Pixels,
     Reader,
+    cut_off,
     describe,
     with_spacing,
 )
@@ -37,6 +38,8 @@ _NODES = 65
 
 def open_raster(file: InputFile) -> Reader:
     dataset = open_dataset(file)
+    if dataset.driver == "ENVI":
+        _check_length(dataset, file.path)
     widths = [dataset.width / factor for factor in (1, *dataset.overviews(1))]
     if level := file.options.level(widths):
         dataset = open_dataset(file, overview_level=level - 1)
@@ -75,6 +78,15 @@ def open_envi(file: InputFile) -> Reader:
     return open_raster(replace(file, path=file.sidecars[0], sidecars=(file.path,)))
 
 
+def _check_length(dataset: Any, path: str) -> None:
+    """GDAL reads what is missing from an ENVI file as zeros."""
+    facts, node = dataset.tags(ns="ENVI"), fs.look_up(path)
+    length = dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+    is_packed = facts.get("file_compression", "0") != "0"
+    if node and not is_packed and node.size < length + int(facts.get("header_offset", 0)):
+        raise cut_off()
+
+
 def with_gdal_metadata(reader: Reader, file: InputFile) -> Reader:
     """Give pixels that another library decodes the place, no data and scale that GDAL finds."""
     dataset = open_dataset(file)
@@ -90,15 +102,19 @@ def open_dataset(file: InputFile, **options: Any) -> Any:
     is_vrt = file.path.lower().endswith(".vrt")
     alone = not (file.sidecars or is_vrt)
     name = file.path
-    if fs.is_url(name):
+    # GDAL takes only names that are UTF-8, which a surrogate in a Python string is not.
+    if fs.is_url(name) or not name.isprintable():
         # Through our own file layer, so that every URL and credential works as it does elsewhere.
-        folder, name = name.rpartition("/")[0], f"here/{fs.basename(name)}"
+        folder, name = (
+            name.rpartition("/")[0],
+            f"here/{fs.basename(name).encode(errors='replace').decode()}",
+        )
 
-        def opener(asked: str, mode: str = "rb") -> BinaryIO:
+        def opener(asked: str, mode: str = "rb") -> _Handle:
             path = file.path if asked == name else f"{folder}/{posixpath.relpath(asked, 'here')}"
             if asked != name and (alone or not (node := fs.look_up(path)) or node.is_folder):
                 raise FileNotFoundError(asked)
-            return fs.open_binary(path)
+            return _Handle(fs.open_binary(path))
 
         options["opener"] = opener
     listing = "EMPTY_DIR" if alone else "TRUE"
@@ -107,6 +123,31 @@ def open_dataset(file: InputFile, **options: Any) -> Any:
         dataset = rasterio.open(name, **options)
     file.resources.callback(dataset.close)
     return dataset
+
+
+class _Handle(RawIOBase):
+    """An open file with an identity and a position of its own.
+
+    fsspec's files for one path compare equal. rasterio keeps them in a dict, so it would free one
+    that GDAL still uses, and crash.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._position = file, 0
+
+    def read(self, size: int = -1) -> bytes:
+        self._file.seek(self._position)
+        data = self._file.read(size)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._file.seek(self._position)
+        self._position = self._file.seek(offset, whence)
+        return self._position
+
+    def close(self) -> None:
+        self._file.close()
 
 
 def _describe(dataset: Any, count: int) -> Header:

@@ -222,6 +222,7 @@ def check_size(shape: Sequence[int], channels: int = 1, tile: Sequence[int] = ()
         (prod(shape), MAX_PIXELS, "pixels"),
         (prod(shape[:-2]), MAX_PLANES, "planes"),
         (channels, MAX_CHANNELS, "channels"),
+        (prod(shape) * channels, 4 * MAX_PIXELS, "values"),
     )
     for count, limit, noun in limits:
         if count > limit:

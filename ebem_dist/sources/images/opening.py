@@ -19,11 +19,11 @@ from ebem_dist.sources.images.header import (
     Pixels,
     Reader,
     ReadOptions,
-    size_text,
 )
 from ebem_dist.sources.images.samples import (
     View,
     all_valid,
+    in_any_channel,
     reoriented,
     time_as_channels,
     with_axes,
@@ -33,9 +33,9 @@ from ebem_dist.sources.images.stacks import Slices, joined_bands
 from ebem_dist.sources.listing.entry import Entry, is_served_zarr
 from ebem_dist.windows import whole
 
-_PIXELS_A_BYTE = 100_000
+_VALUES_A_BYTE = 100_000
 """More than any codec packs, even from a blank image."""
-_ALWAYS_PLAUSIBLE = 1_000_000_000
+_ALWAYS_PLAUSIBLE = 4_000_000_000
 _AS_STORED = ReadOptions()
 _FILE_SUFFIXES = (".jpg", ".jpeg", ".png")
 """No Zarr folder is named so, which spares the smallest files a look at what they are."""
@@ -58,9 +58,10 @@ class Image:
         with _explained():
             pixels = self._reader.read(tuple(slice(*part.indices(n)[:2]) for part, n in parts))
         values, valid = np.ascontiguousarray(pixels.values, self.header.value_dtype), pixels.valid
-        if values.dtype.kind == "f" and not (present := np.isfinite(values)).all():
-            values = np.where(present, values, np.nan)
-            valid = all_valid(valid, np.asarray(present.any(axis=-1)))
+        if pixels.values.dtype.kind == "f" and not (present := np.isfinite(values)).all():
+            if np.isinf(values).any():
+                values = np.where(present, values, np.nan)
+            valid = all_valid(valid, in_any_channel(present))
         return Pixels(values, None if valid is None or valid.all() else np.ascontiguousarray(valid))
 
 
@@ -71,15 +72,16 @@ def probe(entry: Entry, options: ReadOptions = _AS_STORED) -> Header:
         if isinstance(reader, Slices):
             reader.check()
         header = _with_options(reader, options).header
-    if prod(header.shape) <= _ALWAYS_PLAUSIBLE:
+    values = prod(header.shape) * header.channels
+    if values <= _ALWAYS_PLAUSIBLE:
         return header
     stored = entry.size + sum(node.size for node in entry.sidecars)
     # A mask may be nearly blank, and a VRT's pixels may lie anywhere.
     exempt = options.as_data or entry.name.lower().endswith(".vrt") or not entry.size
-    if not exempt and prod(header.shape) > stored * _PIXELS_A_BYTE:
+    if not exempt and values > stored * _VALUES_A_BYTE:
         raise InputError(
-            f"it declares {size_text(header.shape)} pixels in only {stored:,} bytes, and the "
-            f"limit is {_PIXELS_A_BYTE:,} pixels for each byte; check that it was written in full"
+            f"it declares {values:,} values in only {stored:,} bytes, and the "
+            f"limit is {_VALUES_A_BYTE:,} for each byte; check that it was written in full"
         )
     return header
 

@@ -137,8 +137,8 @@ def identify(start: bytes) -> ImageFormat:
     with suppress(zlib.error):
         if re.match(NIFTI.signature, zlib.decompressobj(31).decompress(start, 400), re.DOTALL):
             return NIFTI
-    for signature, message in _UNREADABLE.items():
-        if re.match(signature, start, re.DOTALL | re.IGNORECASE):
+    for pattern, message in _UNREADABLE.items():
+        if re.match(pattern, start, re.DOTALL | re.IGNORECASE):
             raise InputError(message)
     names = ", ".join(format.name for format in FORMATS)
     raise InputError(f"its contents are not {names}; convert it to one of those, or exclude it")

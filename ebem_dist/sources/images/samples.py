@@ -72,23 +72,38 @@ def with_nodata(reader: Reader, nodata: float | Sequence[float | None] | None) -
 
     def read(window: Window) -> Pixels:
         pixels = reader.read(window)
-        bands = zip(np.moveaxis(pixels.values, -1, 0), marks, strict=True)
-        present = [np.ones(b.shape, bool) if m is None else _differs(b, m) for b, m in bands]
+        if len(set(marks)) == 1:
+            present = _differs(pixels.values, marks[0])
+        else:
+            present = np.stack(list(map(_differs, np.moveaxis(pixels.values, -1, 0), marks)), -1)
+        if present.all():
+            return pixels
         if not by_band:
-            return Pixels(pixels.values, all_valid(pixels.valid, reduce(np.logical_or, present)))
-        values = pixels.values.astype(header.value_dtype)
-        values[~np.stack(present, axis=-1)] = np.nan
-        return Pixels(values, pixels.valid)
+            return Pixels(pixels.values, all_valid(pixels.valid, in_any_channel(present)))
+        return Pixels(
+            np.where(present, pixels.values, np.array(np.nan, header.value_dtype)), pixels.valid
+        )
 
     return View(header, read)
 
 
-def _differs(band: Array, nodata: float) -> Array:
+def in_any_channel(flags: Array) -> Array:
+    """`flags.any(axis=-1)`, which NumPy is slow at for a few channels."""
+    few = flags.shape[-1] <= 16
+    return np.asarray(
+        reduce(np.logical_or, np.moveaxis(flags, -1, 0)) if few else flags.any(axis=-1)
+    )
+
+
+def _differs(band: Array, nodata: float | None) -> Array:
+    if nodata is None:
+        return np.ones(band.shape, bool)
     # Writers round the largest float32 to any number of digits, some of them upwards.
     if band.dtype.kind == "f" and band.itemsize < 8 and abs(nodata) >= _FLOAT32_EDGE:
         return np.less(band * np.float32(np.sign(nodata)), np.float32(_FLOAT32_EDGE))
     with np.errstate(over="ignore"):
-        return np.asarray(band != float(nodata))
+        is_whole = band.dtype.kind != "f" and float(nodata).is_integer()
+        return np.asarray(band != (int(nodata) if is_whole else float(nodata)))
 
 
 def rescaled(reader: Reader, scales: Any, offsets: Any) -> Reader:

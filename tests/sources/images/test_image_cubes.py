@@ -229,3 +229,12 @@ def test_variable_picks_from_a_plain_group_and_is_never_ignored(tmp_path):
     assert entry.name == "a.zarr/raw"
     with pytest.raises(InputError, match="holds one image"):
         find_images([str(tmp_path / "b.npy")], ReadOptions(variable="raw"))
+
+
+def test_a_small_netcdf_file_cannot_claim_to_be_enormous(tmp_path, cube):
+    with pytest.importorskip("h5netcdf").File(tmp_path / "a.nc", "w") as file:
+        file.dimensions = {"y": 10**10, "x": 10**10}
+        for name, dimensions in (("y", ("y",)), ("v", ("y", "x"))):
+            file.create_variable(name, dimensions, "u1", chunks=(64,) * len(dimensions))
+    with pytest.raises(InputError, match="the limit is"):
+        load(tmp_path)

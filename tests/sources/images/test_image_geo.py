@@ -138,8 +138,7 @@ def test_a_vrt_changes_with_its_source(tmp_path, path):
     assert not unchanged(entry)
 
 
-# The memory file system hands out one object for a file that GDAL opens twice.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("name", ["a.tif", "b.vrt", "c.hdr"])
 def test_rasters_and_their_sidecars_are_read_from_urls(tmp_path, path, name):
     stored = noise(1, 9, 11, dtype="int16", top=3)
@@ -194,3 +193,11 @@ def test_an_envi_header_alone_is_explained(tmp_path):
     (tmp_path / "a.hdr").write_text("ENVI\nsamples = 3\n")
     with pytest.raises(InputError, match="no data file beside it"):
         load(tmp_path)
+
+
+def test_a_cut_off_envi_file_is_not_filled_with_zeros(tmp_path, path):
+    write_raster(path, noise(3, 9, 11))
+    rasterio.shutil.copy(path, data := tmp_path / "b.img", driver="ENVI")
+    data.write_bytes(data.read_bytes()[:-5])
+    with pytest.raises(InputError, match="cut off"):
+        load(data)

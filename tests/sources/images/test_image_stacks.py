@@ -139,7 +139,7 @@ def test_slices_must_count_evenly_along_one_axis(tmp_path, names, cause):
     [
         ((10**8, 10**8), (256, 256), "pixels, and the limit is 1,000,000,000,000"),
         ((10**9, 8, 8), (1, 8, 8), "planes"),
-        ((400_000, 400_000), (256, 256), "pixels for each byte"),
+        ((400_000, 400_000), (256, 256), "100,000 for each byte"),
         ((30_000, 30_000), (30_000, 30_000), "in one piece"),
     ],
 )
