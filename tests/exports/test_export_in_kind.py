@@ -9,6 +9,7 @@ from conftest import picture
 from image_files import OBLIQUE, UTM, write_dicom, write_raster
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 
 from ebem_dist import export, segment, write_report
 
@@ -138,3 +139,23 @@ def test_ome_zarr_labels_lie_on_their_source(folder, run, tmp_path):
     assert (own["axes"], own["datasets"][0]["coordinateTransformations"]) == (axes, steps)
     with tifffile.TiffFile(export(store, tmp_path / "labels", "tiff")[0]) as file:
         assert 'PhysicalSizeX="0.25" PhysicalSizeXUnit="cm"' in file.ome_metadata
+
+
+def test_rpcs_are_kept(folder, run, tmp_path):
+    terms = {
+        f"{side}_{part}_coeff": [1.0] + [0.0] * 19
+        for side in ("line", "samp")
+        for part in ("num", "den")
+    }
+    sizes = {
+        f"{name}_{part}": 2.0
+        for name in ("height", "lat", "long", "line", "samp")
+        for part in ("off", "scale")
+    }
+    image = picture(0, colours=GREYS)[0].transpose(2, 0, 1)
+    write_raster(folder / "a.tif", image, crs=None, transform=None, rpcs=RPC(**terms, **sizes))
+    with (
+        rasterio.open(export(run(), tmp_path / "maps", "tiff")[0]) as own,
+        rasterio.open(folder / "a.tif") as source,
+    ):
+        assert own.rpcs.to_dict() == source.rpcs.to_dict()

@@ -149,7 +149,7 @@ def unnamed_reader(
     is_colour = array.dtype == np.uint8 or axes.endswith("c")
     reader = array_reader(array, axes, options, chunks=chunks, rgb=is_colour)
     header = reader.header
-    if (order := axes.replace("c", "")) not in "tzyx" and order != "tyx":
+    if (order := axes.replace("c", "")) not in ("yx", "zyx", "tyx", "tzyx"):
         header = replace(header, native={"array": {"axes": order}})  # Its masks are ordered alike.
     if not is_given and sum(size > 4 for size in shape) > 2:
         words = ", ".join(_WORDS[axis] for axis in axes)
