@@ -102,7 +102,7 @@ class Hosts(ExitStack):
         assert command.wait(timeout=240) == 0, self.log("command")
         assert "Traceback" not in self.log("command"), self.log("command")
         assert "Cut off during" in self.log("doomed"), "the job ended before the cut"
-        assert f"Removing worker 'tcp://{ADDRESSES[2]}" in self.log("scheduler"), "no work was lost"
+        assert f"Remove worker addr: tcp://{ADDRESSES[2]}" in self.log("scheduler")
 
 
 @pytest.fixture
