@@ -1,6 +1,10 @@
-"""Objects: their cost on a slide, and how well they agree with those of drawn masks."""
+"""Objects on a slide and against drawn masks; and the field guides, run as they are written."""
 
+import re
+import shlex
 import shutil
+from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +16,23 @@ from skimage.measure import label, regionprops_table
 from ebem_dist import open_store, segment
 
 SMALL_PRECIPITATES = 3
+GUIDES = Path(__file__).resolve().parents[1] / "docs/guides"
+GUIDE_INPUTS = {
+    "field": "domain/cwfid/images",
+    "field-masks": "domain/cwfid/masks",
+    "alloy": "domain/superalloy/images",
+    "alloy-masks": "domain/superalloy/masks",
+    "rock": "domain/sandstone/images",
+    "slides": "formats/svs",
+    "landsat": "domain/landsat5_tm",
+    "training.tif": "domain/landsat_nc/landsat96_labelled_pixels.tif",
+    "reference.tif": "domain/landsat_nc/strata.tif",
+    "NDVI.npy": "domain/ndvi_series/NDVI.npy",
+    "brains": "domain/ibsr/images",
+    "tissue-masks": "domain/ibsr/masks",
+    "samples": "cytometry/gvhd/samples",
+    "gates": "cytometry/gvhd/gates",
+}
 
 
 def slide(scratch, _):
@@ -48,5 +69,19 @@ def precipitates(scratch, data):
     print(totals.round(2), (totals.loc["found"] / totals.loc["masks"]).round(3), sep="\n")
 
 
+def guides(scratch, data):
+    """Every command of the field guides, on public data"""
+    for name, source in GUIDE_INPUTS.items():
+        (scratch / name).symlink_to((data / source).resolve())
+    (scratch / "county").mkdir()
+    for band in (data / "domain/landsat_nc").glob("lsat7_*"):
+        shutil.copy(band, scratch / "county")
+    with chdir(scratch):
+        for page in sorted(GUIDES.glob("*.md")):
+            for line in re.findall(r"^ebem (.*)", page.read_text(), re.M):
+                usage = ebem(*shlex.split(line))
+                print(f"$ ebem {line}  # {usage}\n{usage.output}", flush=True)
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, slide, precipitates, data=True)
+    run_parts(__doc__, slide, precipitates, guides, data=True)
