@@ -15,7 +15,7 @@ from ebem_dist.analysis.originals import element
 from ebem_dist.analysis.scores import Confusion, Pairs, Scores, added
 from ebem_dist.analysis.truth import Truth, class_text, open_truth
 from ebem_dist.display.text import counted, encodable
-from ebem_dist.errors import InputError
+from ebem_dist.errors import InputError, UsageError
 from ebem_dist.result import Store, open_store
 
 _THREADS = 4
@@ -92,6 +92,8 @@ def evaluate(
     by default 0, unless the truth is binary or 0 was trained as a class; "none" leaves out nothing.
     """
     store = open_store(store)
+    if not store.names:
+        raise UsageError(f"{store.url} holds no labels. Make some with ebem segment or ebem label.")
     counts, failures = _count(store, open_truth(store, truth, column))
     notes = []
     if without := len(store.names) - len(counts) - len(failures):
@@ -188,9 +190,12 @@ def _count(store: Store, truth: Truth) -> tuple[dict[str, Pairs], dict[str, str]
 
     def attempt(name: str) -> Pairs | str | None:
         try:
-            return truth(name)
+            pairs = truth(name)
         except InputError as error:
             return str(error)
+        if pairs and not store.is_current(name):
+            return "its labels are from an earlier model, whose numbers meant other classes"
+        return pairs
 
     with ThreadPoolExecutor(_THREADS) as pool:
         found = dict(zip(store.names, pool.map(attempt, store.names), strict=True))

@@ -57,7 +57,7 @@ def labelled(store: Store, name: str) -> Iterator[Labelled]:
             for window, values in zip(windows, image.blocks(windows), strict=True):
                 yield window, values.reshape(-1, values.shape[-1]), np.asarray(labels[window])
 
-        yield Labelled(image.header.channel_names, np.dtype(image.header.dtype), pixels)
+        yield Labelled(image.header.channel_names, np.dtype(image.header.value_dtype), pixels)
         return
     with reopened_table(store, name) as table:
         asked = store.settings_of(name).tables.columns

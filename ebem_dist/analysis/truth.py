@@ -99,8 +99,8 @@ def _pairs(classes: Any, labels: Array) -> Pairs:
 
 
 def _by_name(store: Store, truth: Any) -> Mapping[str, Any]:
-    if not isinstance(truth, Mapping) and len(store.names) == 1:
-        return {store.names[0]: truth}
+    if not isinstance(truth, Mapping) and len(names := store.given or store.names) == 1:
+        return {names[0]: truth}
     if not isinstance(truth, Mapping) or truth.keys() - store.records.keys():
         raise UsageError(
             f"Give the truth as arrays by input name, as in {{{store.names[0]!r}: ...}}."

@@ -53,7 +53,7 @@ def _wanted(root: Root, record: Record, words: Sequence[str]) -> list[int]:
                 f"--object-classes has {word!r}, which is no class. Run the job again with some of "
                 f"these, by name or number: {listed or 'numbers from 1'}."
             )
-    return sorted({edits.joins.get(number, number) for number in found})
+    return sorted({edits.joins.get(number, number) for number in found} - {0})
 
 
 def _has_unequal_pixels(record: Record, notes: dict[str, Any]) -> bool:

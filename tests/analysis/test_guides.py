@@ -16,6 +16,7 @@ def test_each_task_takes_at_most_three_valid_commands(page):
     blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)
     assert blocks
     for block in blocks:
-        assert len(lines := block.splitlines()) <= 3
+        lines = block.splitlines()
+        assert len(lines) <= 3
         for _, command, *arguments in map(shlex.split, lines):
             cli.commands[command].make_context(command, arguments)

@@ -99,3 +99,23 @@ def test_a_map_in_degrees_has_true_hectares_for_classes_and_objects(tmp_path, ou
     on_a_sphere = 6371007**2 * np.radians(20) * -np.diff(np.sin(np.radians([60, 30, 0])))
     np.testing.assert_allclose(exported(out)[0].area_ha, on_a_sphere / 1e4, rtol=0.005)
     np.testing.assert_allclose(open_store(out).objects.area, on_a_sphere, rtol=0.005)
+
+
+def test_bands_with_gaps_are_summarised_from_the_values_that_they_have(tmp_path, out, client):
+    frames = []
+    for seed in range(2):
+        values = picture(seed)[0].astype(np.int16) * 9 + 1
+        values[::3, ::2, 1] = -1
+        place = {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(10, -10), "nodata": -1}
+        with rasterio.open(
+            tmp_path / f"{seed}.tif", "w", "GTiff", 64, 48, 3, dtype="int16", **place
+        ) as file:
+            file.write(np.moveaxis(values, -1, 0))
+            file.descriptions = ("a", "b", "c")
+        frames.append(pd.DataFrame(values.reshape(-1, 3), columns=list("abc")).replace(-1, np.nan))
+    segment(sorted(tmp_path.glob("*.tif")), out, client=client)
+    store = open_store(out)
+    labels = np.concatenate([store.labels(name)[...].ravel() for name in store.names])
+    assert_equals_groupby(
+        exported(out)[1], pd.concat(frames).assign(label=labels), ["label"], "pixels"
+    )
