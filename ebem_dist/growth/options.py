@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ebem_dist.arrays import Array
 from ebem_dist.growth.tuning import Tuning
@@ -33,6 +34,8 @@ class FitOptions(Search):
     """Whether components may be grouped later, so that their tree is worth building."""
     pixels: bool = False
     """The rows are an image's: see them at its resolution, and number them dark to light."""
+    device: Literal["auto", "cpu", "cuda"] = "cpu"
+    """A fit that makes its own options, within a job, must not take a GPU unasked."""
     tuning: Tuning = field(default_factory=Tuning)
 
     @property
