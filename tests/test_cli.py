@@ -93,7 +93,7 @@ def test_the_demo(tmp_path):
     Demo(folder)  # Its own files are no obstacle to a second run.
 
 
-@pytest.mark.parametrize("name", ["demo.png", "report.html", "images/coffee.png"])
+@pytest.mark.parametrize("name", ["demo.png", "report.html", "images/ihc.png"])
 def test_the_demo_leaves_a_users_file_alone(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("mine")
