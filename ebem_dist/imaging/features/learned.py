@@ -17,7 +17,8 @@ from ebem_dist.arrays import Array, Window
 from ebem_dist.errors import EbemError, UsageError
 from ebem_dist.extras import require
 from ebem_dist.imaging.features.extractor import Extractor
-from ebem_dist.imaging.features.reduction import principal_axes, valid_cells
+from ebem_dist.imaging.features.reduction import moments, principal_axes, valid_cells
+from ebem_dist.imaging.grids import blur
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 _CACHED_TILES = 48
@@ -54,7 +55,17 @@ class Learned(Extractor, frozen=True):
         return (3.0, 1.5, 0.5) if ndim == 2 else (1.0,)
 
     def axes(self, grids: Sequence[Array]) -> Array:
-        return principal_axes(valid_cells(grids), 48)
+        """The principal axes, apart from those that only tell where in its tile a cell lies.
+
+        They show in the embeddings of plain noise. Left in, they split a class into left and right.
+        """
+        noise = np.random.default_rng(0).random((32 * self.stride, 32 * self.stride, 3), np.float32)
+        slow = blur(_network(self.model).embed(noise, self.stride).astype(np.float32), 2.0)
+        places = principal_axes(valid_cells([slow]), min(16, slow.shape[-1] // 16))
+        others = np.eye(len(places)) - places @ places.T
+        covariance = others @ moments(valid_cells(grids))[1] @ others
+        count = min(48, len(places) - places.shape[1])
+        return np.asarray(others @ np.linalg.eigh(covariance)[1][:, ::-1][:, :count])
 
     def widen(self, window: Window, shape: Sequence[int]) -> Window:
         def tiles(side: slice, size: int) -> slice:

@@ -209,7 +209,7 @@ def test_learned_features_are_computed_once_and_leave_no_seam(job, tmp_path, mon
     image = image // 2 + np.uint8(100 * truth)
     whole = job("whole", {"a": image}, features=features, group=2, smooth=True)
     assert agreement(whole, "a", truth) > 0.9
-    assert set(tiles) == {(19, 64), (19, 40)}
+    assert set(tiles) == {(19, 64), (19, 40), (32, 32)}  # The last shows what position adds.
     tiles.clear()
     in_windows(monkeypatch)
     parts = job("parts", model=tmp_path / "whole.zarr", smooth=True)
