@@ -131,7 +131,8 @@ def _counts_between(
     histograms = _histograms(
         points[np.argsort(pieces.members, kind="stable")],
         np.r_[0, np.cumsum(pieces.sizes)].astype(np.intp),
-        touching[pairs[:, 0]] | touching[pairs[:, 1]],
+        pairs,
+        touching,
         centres.mean(axis=1),
         normals / lengths[:, None],
         across,
@@ -145,19 +146,25 @@ def _counts_between(
 
 @kernel
 def _histograms(
-    points: Array, starts: Array, near: Array, middles: Array, along: Array, across: Array
+    points: Array,
+    starts: Array,
+    pairs: Array,
+    touching: Array,
+    middles: Array,
+    along: Array,
+    across: Array,
 ) -> Array:
     """(B, bins) along each tube, to half the way beyond either centre.
 
-    The points of piece p are `points[starts[p] : starts[p + 1]]`, and `near` (B, P) says which
-    pieces each tube may pass through.
+    The points of piece p are `points[starts[p] : starts[p + 1]]`, and a tube may pass through
+    any piece that touches one of its pair.
     """
     d = points.shape[1]
     radius = d - 1 + 2 * np.sqrt(2 * (d - 1)) + 1e-6  # Squared: two σ above the mean of a χ².
-    histograms, apart = np.zeros((len(near), _BINS)), np.empty(d)
-    for border in range(len(near)):
-        for piece in range(near.shape[1]):
-            if not near[border, piece]:
+    histograms, apart = np.zeros((len(pairs), _BINS)), np.empty(d)
+    for border in range(len(pairs)):
+        for piece in range(len(touching)):
+            if not (touching[pairs[border, 0], piece] or touching[pairs[border, 1], piece]):
                 continue
             for i in range(starts[piece], starts[piece + 1]):
                 place = square = 0.0

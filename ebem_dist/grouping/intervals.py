@@ -13,8 +13,8 @@ from ebem_dist.grouping.parts import lifted
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
 
-_QUANTILES = 128
-"""Values that stand for each leaf."""
+_VALUES = 2048
+"""So many values, at even quantiles of each leaf, stand for the mixture."""
 _CANDIDATES = 64
 _SPIKE = 3
 """How many times narrower than the widest leaf of its class a spike of clipped values is."""
@@ -34,10 +34,11 @@ def by_intervals(leaves: Predictor, peaks: Array, count: int) -> Predictor:
     spikes = np.flatnonzero(outermost & (_SPIKE * widths < widest))
     rest = line.without(*spikes)
 
-    steps = ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+    each = max(_VALUES // len(rest), 8)
+    steps = ndtri((np.arange(each) + 0.5) / each)
     values = (means[rest, None] + widths[rest, None] * steps).ravel()
-    masses = line.weights[rest].repeat(_QUANTILES) / _QUANTILES
-    centres = np.sort(_centres(values, masses, peaks[rest].repeat(_QUANTILES), count))
+    masses = line.weights[rest].repeat(each) / each
+    centres = np.sort(_centres(values, masses, peaks[rest].repeat(each), count))
     classes = _nearest(values, centres)
     variance = np.average((values - centres[classes]) ** 2, weights=masses)
     weights = np.bincount(classes, masses, count) + 1e-9

@@ -54,7 +54,7 @@ class Sample(NamedTuple):
         kept = (components >= 0) & (components < count)
         values, components = values[kept], components[kept]
 
-        widths = np.sqrt(np.einsum("k,kii->i", mixture.weights, mixture.covariances))
+        widths = usual_widths(mixture)
         blur = np.maximum(_tie_widths(values, widths), resolution)
         points = values + blur * rng.standard_normal(values.shape)
         lacking = (_RARE if thinned else 1) - np.bincount(components, minlength=count)
@@ -66,6 +66,14 @@ class Sample(NamedTuple):
             points = points @ _leading_axes(points, (mixture.means - centre) / widths)
         values, components = np.concatenate([values, draws]), np.concatenate([components, added])
         return cls(values, components, points)
+
+
+def usual_widths(mixture: Mixture) -> Array:
+    """(d,): the components' mean σ on each axis, which a few very broad ones do not sway."""
+    variances, weights = np.einsum("kii->ki", mixture.covariances), mixture.weights
+    most = np.quantile(variances, 0.9, axis=0, weights=weights, method="inverted_cdf")
+    widths: Array = np.sqrt(np.average(np.minimum(variances, 4 * most), axis=0, weights=weights))
+    return widths
 
 
 def _observations(

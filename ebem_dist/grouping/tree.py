@@ -10,7 +10,7 @@ from ebem_dist.grouping.borders import Borders, Pieces, moments
 from ebem_dist.grouping.graph import LINKS, Graph
 from ebem_dist.grouping.intervals import by_intervals
 from ebem_dist.grouping.parts import halves, lifted
-from ebem_dist.grouping.sample import Sample
+from ebem_dist.grouping.sample import Sample, usual_widths
 from ebem_dist.mixture.gaussians import Mixture
 from ebem_dist.mixture.predictor import Predictor
 
@@ -42,7 +42,7 @@ class ClassTree:
     def of_classes(cls, predictor: Predictor) -> "ClassTree":
         """For a model each of whose components is a class already. The nearest merge first."""
         mixture, count = predictor.reduced, len(predictor.mixture)
-        widths = np.sqrt(np.einsum("k,kii->i", mixture.weights, mixture.covariances))
+        widths = usual_widths(mixture)
         linkage = merging.completed(np.empty((0, 4)), mixture.weights, mixture.means / widths)
         leaves = replace(predictor, owners=None)
         return cls(leaves, np.arange(count), linkage, count, np.empty((0, 3), np.intp))
