@@ -18,8 +18,8 @@ _VALUES = 2048
 _CANDIDATES = 64
 _SPIKE = 3
 """How many times narrower than the widest leaf of its class a spike of clipped values is."""
-_FLANK = 2
-"""Standard deviations from a peak within which a new class divides it."""
+_DIVIDED = 0.25
+"""The share of its mass that a peak must lose to new classes to count as divided."""
 
 
 def by_intervals(leaves: Predictor, peaks: Array, count: int) -> Predictor:
@@ -53,29 +53,30 @@ def _centres(values: Array, masses: Array, start: Array, count: int) -> Array:
     """k-means from the classes `start`, with each further centre added where it gains most.
 
     The first centres stay on their peaks, or a new class in a valley would creep up one side. A
-    peak is let go when a new centre lands on its flank, and so divides it.
+    peak is let go once it has been divided, since it was then no single material.
     """
-    quantiles = [
-        np.quantile(values[own], [0.16, 0.5, 0.84], weights=masses[own], method="inverted_cdf")
-        for own in start == np.unique(start)[:, None]
-    ]
-    # The steeper flank gives a peak's width, since the other may have a shoulder.
-    peaks, widths = np.array(quantiles)[:, 1], np.diff(quantiles).min(axis=1)
-    centres, free = peaks, np.zeros(len(peaks), bool)
+    centres = np.array(
+        [
+            np.quantile(values[own], 0.5, weights=masses[own], method="inverted_cdf")
+            for own in start == np.arange(start.max() + 1)[:, None]
+        ]
+    )
+    peaks, tolerance = len(centres), 1e-5 * np.ptp(values)
+    free = np.r_[np.full(peaks, peaks == 1), np.ones(count - peaks, bool)]
     candidates = np.sort(values)[:: -(-len(values) // (_CANDIDATES + count))]
-    while len(centres) < count:
+    for size in range(peaks + 1, count + 1):
         distances = abs(values - centres[_nearest(values, centres)])
         # By distances and not their squares, which would spend a class on a thin, long tail.
         gains = np.maximum(distances - abs(values - candidates[:, None]), 0) @ masses
-        centres, free = np.r_[centres, candidates[gains.argmax()]], np.r_[free, True]
-        free[: len(peaks)] |= abs(centres[-1] - peaks) < _FLANK * widths
+        centres = np.r_[centres, candidates[gains.argmax()]]
         for _ in range(100):
             classes = _nearest(values, centres)
-            shares = np.bincount(classes, masses, len(centres))
-            shifts = np.bincount(classes, masses * (values - centres[classes]), len(centres))
-            shifts = np.where(free, shifts / np.maximum(shares, 1e-300), 0)
+            free[:peaks] |= np.bincount(start, masses * ((classes >= peaks) - _DIVIDED)) > 0
+            shares = np.bincount(classes, masses, size)
+            shifts = np.bincount(classes, masses * (values - centres[classes]), size)
+            shifts = np.where(free[:size], shifts / np.maximum(shares, 1e-300), 0)
             centres = centres + shifts
-            if abs(shifts).max() < 1e-3 * widths.min():
+            if abs(shifts).max() < tolerance:
                 break
     return centres
 

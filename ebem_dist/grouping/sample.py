@@ -26,6 +26,8 @@ class Sample(NamedTuple):
     """(n,): the likeliest component of each. Every component has at least one."""
     points: Array
     """(n, at most d): the same rows, with ties broken, in units of the components' usual width."""
+    share: float
+    """Of the observations that the fit saw. It is 0 for draws from the mixture."""
 
     @classmethod
     def of(
@@ -44,11 +46,11 @@ class Sample(NamedTuple):
         if rows is None:
             drawn = rng.choice(count, size, p=mixture.weights / mixture.weights.sum())
             # The components' covariances include the resolution already.
-            values, thinned, resolution = _draw(mixture, drawn, rng), True, 0 * resolution
+            values, share, resolution = _draw(mixture, drawn, rng), 0.0, 0 * resolution
             if limits is not None and predictor.projection is None:
                 values = _clipped(values, drawn, mixture, limits[:, predictor.columns])
         else:
-            rows, thinned = _observations(rows, weights, size, rng)
+            rows, share = _observations(rows, weights, size, rng)
             values = predictor.coordinates(rows).astype(np.float64)
         components = Predictor.of(mixture).predict(values).labels
         kept = (components >= 0) & (components < count)
@@ -57,7 +59,7 @@ class Sample(NamedTuple):
         widths = usual_widths(mixture)
         blur = np.maximum(_tie_widths(values, widths), resolution)
         points = values + blur * rng.standard_normal(values.shape)
-        lacking = (_RARE if thinned else 1) - np.bincount(components, minlength=count)
+        lacking = (_RARE if share < 1 else 1) - np.bincount(components, minlength=count)
         added = np.repeat(np.arange(count), np.maximum(lacking, 0))
         draws = _draw(mixture, added, rng)
         centre = mixture.weights @ mixture.means / mixture.weights.sum()
@@ -65,7 +67,7 @@ class Sample(NamedTuple):
         if mixture.dimension > _MOST_AXES:
             points = points @ _leading_axes(points, (mixture.means - centre) / widths)
         values, components = np.concatenate([values, draws]), np.concatenate([components, added])
-        return cls(values, components, points)
+        return cls(values, components, points, share)
 
 
 def usual_widths(mixture: Mixture) -> Array:
@@ -78,15 +80,15 @@ def usual_widths(mixture: Mixture) -> Array:
 
 def _observations(
     rows: Array, weights: Array | None, size: int, rng: np.random.Generator
-) -> tuple[Array, bool]:
-    """At most `size` rows, each as often as its weight says; and whether there were more."""
+) -> tuple[Array, float]:
+    """At most `size` rows, each as often as its weight says; and their share of all."""
     rows, weights = thin(rows, weights, 4 * size, rng)
     # Distinct rows, in an order of their own, so that the input's order changes nothing.
     rows, weights = collapse(rows[weights > 0], weights[weights > 0])
     total = max(round(weights.sum()), len(rows))
     size = min(size, total)
     marks = (np.arange(size) + 0.5) * (weights.sum() / size)
-    return rows[np.searchsorted(np.cumsum(weights), marks)], total > size
+    return rows[np.searchsorted(np.cumsum(weights), marks)], size / total
 
 
 def _draw(mixture: Mixture, components: Array, rng: np.random.Generator) -> Array:

@@ -21,6 +21,8 @@ _DIVISION = 2.5
 _TOWERING, _REACH = 5.0, 6.0
 """A peak stands on a component if it is so many times higher, and if its squared Mahalanobis
 distance exceeds that of the component's average point by less than the reach."""
+_GLIMPSE = 0.25
+"""A sample with less than this share of the data is a poorer judge of a component than the fit."""
 _SLOPE = 1.5
 """How many times denser than a leaf in a valley its two sides are."""
 
@@ -117,7 +119,8 @@ def class_tree(
     blur = np.zeros(predictor.reduced.dimension) if resolution is None else np.asarray(resolution)
     sample = Sample.of(predictor, rows, weights, blur, limits, np.random.default_rng(seed))
     graph = Graph.of(sample.points)
-    members, components = _leaves(graph, sample.components, _backgrounds(predictor.reduced))
+    trusted = _backgrounds(predictor.reduced) | (sample.share < _GLIMPSE)
+    members, components = _leaves(graph, sample.components, trusted)
     pieces = Pieces.of(graph, members)
     borders = Borders.of(graph, pieces)
     linkage = merging.completed(merging.merge(pieces, borders), pieces.sizes, pieces.centres)
@@ -132,18 +135,22 @@ def class_tree(
 
 
 def _backgrounds(mixture: Mixture) -> Array:
-    """(K,): whether a much higher peak stands on each component, as on one of mixed pixels."""
+    """(K,): whether a much higher peak stands on each component, as on one of mixed pixels.
+
+    A ripple on such a background is no cluster.
+    """
     heights = mixture.factors.offsets[:-1]
     higher = heights > heights[:, None] + np.log(_TOWERING)
     backgrounds: Array = (higher & (mixture.separations < mixture.dimension + _REACH)).any(axis=1)
     return backgrounds
 
 
-def _leaves(graph: Graph, components: Array, backgrounds: Array) -> tuple[Array, Array]:
+def _leaves(graph: Graph, components: Array, trusted: Array) -> tuple[Array, Array]:
     """Each point's leaf, and each leaf's component.
 
     A fit may lay one Gaussian over several clusters, or over the tails on both sides of one. So
     each component's points are taken apart into cells, which are merged again where they can be.
+    The components marked in `trusted` (K,) are divided only on evidence that is beyond doubt.
     """
     least = LINKS + graph.points.shape[1]
     wanted = np.maximum(np.bincount(components) // _CELLS, least)
@@ -157,8 +164,7 @@ def _leaves(graph: Graph, components: Array, backgrounds: Array) -> tuple[Array,
         merging.top_nodes(linkage[heights < limit], len(parents))
         for limit in (_DIVISION, merging.CLEAR)
     )
-    # A ripple on the background between high peaks is no cluster, unless it is beyond doubt.
-    tops = np.where(backgrounds[parents], coarse, fine)
+    tops = np.where(trusted[parents], coarse, fine)
     keys, members = np.unique(components * 2 * len(parents) + tops[cells], return_inverse=True)
     parents, sizes = keys // (2 * len(parents)), np.bincount(members)
 

@@ -118,3 +118,11 @@ def test_a_trained_class_may_lie_on_both_sides_of_another():
     outcome, owners = fit_classes([(part, np.ones(len(part))) for part in classes], PLAN)
     labels = replace(outcome.predictor, owners=owners).predict(rows).labels
     np.testing.assert_array_equal(labels, truth % 2)
+
+
+def test_a_peak_that_holds_two_materials_is_divided_evenly():
+    rows, _ = materials([20, 110, 130], [5, 11, 11], [10_000, 20_000, 20_000])
+    tree = fit(Rows(rows), replace(PLAN, min_components=3)).tree
+    labels = tree.cut(3).predict(np.arange(256)[:, None]).labels
+    assert tree.count == 2
+    assert abs((labels < 2).sum() - 120) < 3
