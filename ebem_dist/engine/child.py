@@ -129,6 +129,8 @@ def serve(descriptor: int, lifeline: int) -> None:
                 pipe.send(record)
 
     log.handlers, log.propagate = [sender := ToParent(None)], False  # type: ignore[arg-type]
+    # The timers of a cluster that has been closed would otherwise complain between calls.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     with suppress(EOFError, KeyboardInterrupt):
         while True:
             function, arguments, folder, variables, settings, level = pipe.recv()
