@@ -35,18 +35,17 @@ class KnownLabels:
         self, counts: dict[str, Pairs], notes: list[str]
     ) -> tuple[dict[str, Pairs], dict[str, int]]:
         """The counts, with classes joined where their labels were; and the matches that are fixed."""
-        classes, sharing = (
-            sorted({true for own in counts.values() for true, _ in own}),
-            defaultdict(list),
-        )
-        for true in filter(self.labels.__contains__, classes):
-            sharing[self.labels[true]].append(true)
+        classes = sorted({true for own in counts.values() for true, _ in own})
+        unknown, sharing = [true for true in classes if true not in self.labels], defaultdict(list)
+        for true in classes:
+            if true in self.labels:
+                sharing[self.labels[true]].append(true)
         fixed = {"+".join(own): label for label, own in sharing.items()}
-        if self.trained and fixed:
-            fixed |= {true: UNMATCHED for true in classes if true not in self.labels}
-        elif self.trained:
-            notes.append("The truth has none of the trained classes' names or values.")
-        if len(classes) > sum(map(len, sharing.values())) and not (self.trained and fixed):
+        if self.trained and fixed:  # A class that the model was never taught is never found.
+            fixed |= dict.fromkeys(unknown, UNMATCHED)
+        elif unknown:
+            if self.trained:
+                notes.append("The truth has none of the trained classes' names or values.")
             notes.append("Labels were matched to classes one to one, so that most agree.")
         joined = {true: "+".join(own) for own in sharing.values() for true in own}
         return {

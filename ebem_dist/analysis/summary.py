@@ -63,11 +63,9 @@ class InputSummary:
                         yield values, _rows(record, numbers, window, labels)
 
                 found = statistics(read, len(sizes), sum(record.counts))
-                return cls(
-                    name, sizes, _spreads(source.features, found), source.features, source.dtype
-                )
         except InputError as error:
             return cls(name, sizes, problem=str(error))
+        return cls(name, sizes, _spreads(source.features, found), source.features, source.dtype)
 
 
 def _places(numbers: Array, labels: Array) -> Array:
@@ -94,12 +92,10 @@ def _count_by_time(store: Store, name: str, numbers: Array) -> tuple[Array, Arra
         rows = _rows(record, numbers, window, np.asarray(labels[window])) + 1
         own = np.bincount(rows, minlength=len(counts))
         counts += own
-        areas = pixel_areas(record, notes, window)
-        sizes += (
-            own * record.pixel_size
-            if areas is None
-            else np.bincount(rows, areas.ravel(), len(sizes))
-        )
+        if (areas := pixel_areas(record, notes, window)) is None:
+            sizes += own * record.pixel_size
+        else:
+            sizes += np.bincount(rows, areas.ravel(), len(sizes))
     return counts[1:].astype(np.int64), sizes[1:]
 
 
@@ -154,10 +150,8 @@ def by_class(store: Store, summaries: Sequence[InputSummary]) -> pd.DataFrame:
     first, numbers = summaries[0], sizes["label"].to_numpy()
     dtypes = {one.dtype for one in summaries}
     # 8-bit and 16-bit pictures have different scales, whereas a table's type says nothing of that.
-    alike = len({one.features for one in summaries}) == 1 and (
-        len(dtypes) == 1 or store.kind == "points"
-    )
-    if not alike or any(one.problem for one in summaries):
+    same_scale = len(dtypes) == 1 or store.kind == "points"
+    if not same_scale or any(one.problem or one.features != first.features for one in summaries):
         return sizes
     if len(summaries) == 1 and "time" not in every:
         return sizes.join(first.spreads)

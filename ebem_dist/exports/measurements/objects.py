@@ -18,10 +18,8 @@ def write(job: Export) -> list[Path]:
     store = job.store
     found = list(job.in_order([partial(store.objects_of, name) for name in store.names], "images"))
     # Inputs may differ in their axes and channels, and the table has the columns of them all.
-    heads = {tuple(own.frame(own.parts[-1])) for own in found}
-    columns = list(
-        dict.fromkeys(name for head in sorted(heads, key=lambda h: (-len(h), h)) for name in head)
-    )
+    heads = dict.fromkeys(tuple(own.frame(own.parts[-1])) for own in found)
+    columns = list(dict.fromkeys(chain(*sorted(heads, key=len, reverse=True))))
 
     def rows(own: ImageObjects, part: int) -> Any:
         return as_csv(own.frame(part).reindex(columns=columns), header=False)

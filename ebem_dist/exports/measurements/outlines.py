@@ -17,6 +17,7 @@ from ebem_dist.arrays import Array
 from ebem_dist.display.text import encodable
 from ebem_dist.exports.run import Export
 from ebem_dist.jobs.objects import ImageObjects
+from ebem_dist.result import Store
 from ebem_dist.sources.images.geo import affine_of, stored_georeference
 from ebem_dist.sources.images.header import Georeference
 
@@ -31,31 +32,31 @@ def write(job: Export) -> list[Path]:
 
 
 def _write_outlines(job: Export, name: str) -> Path:
-    store, target = job.store, job.destination.path(name, ".objects.geojson")
-    objects, to_map = store.objects_of(name), _to_map(stored_georeference(store.notes(name)))
-    colours = {label.number: list(bytes.fromhex(label.colour[1:])) for label in store.legend(name)}
-    outer_axes, separator = store.record(name).axes[:-2], b"\n"
+    target = job.destination.path(name, ".objects.geojson")
     with job.destination.writing(target) as draft, draft.open("wb") as file:
         file.write(b'{"type":"FeatureCollection","features":[')
-        for part, polygons in _polygons(objects):
-            rows = objects.frame(part).drop(columns="name").set_index("object", drop=False)
-            rows = rows.assign(**{"class": rows["class"].map(encodable)}).to_dict("index")
-            for (number, *plane), outline in zip(
-                polygons, _outlines(polygons, to_map), strict=True
-            ):
-                geometry, row = msgspec.Raw(outline), rows[number]
-                place = dict(zip(outer_axes, plane, strict=True))
-                if to_map is None:
-                    row = _for_qupath(row, colours[row["label"]])
-                    if place:
-                        geometry = msgspec.json.decode(outline) | {
-                            "plane": {"z": 0, "t": 0} | place
-                        }
-                feature = {"type": "Feature", "geometry": geometry, "properties": row | place}
-                file.write(separator + msgspec.json.encode(feature))
-                separator = b",\n"
+        for index, feature in enumerate(_features(job.store, name)):
+            file.write((b",\n" if index else b"\n") + msgspec.json.encode(feature))
         file.write(b"\n]}\n")
     return target
+
+
+def _features(store: Store, name: str) -> Iterator[dict[str, Any]]:
+    objects, to_map = store.objects_of(name), _to_map(stored_georeference(store.notes(name)))
+    colours = {label.number: list(bytes.fromhex(label.colour[1:])) for label in store.legend(name)}
+    outer_axes = store.record(name).axes[:-2]
+    for part, polygons in _polygons(objects):
+        frame = objects.frame(part).drop(columns="name").set_index("object", drop=False)
+        frame["class"] = frame["class"].map(encodable)
+        rows, outlines = frame.to_dict("index"), _outlines(polygons, to_map)
+        for (number, *indices), outline in zip(polygons, outlines, strict=True):
+            geometry, row = msgspec.Raw(outline), rows[number]
+            plane = dict(zip(outer_axes, indices, strict=True))
+            if to_map is None:
+                row = _for_qupath(row, colours[row["label"]])
+            if to_map is None and plane:
+                geometry = msgspec.json.decode(outline) | {"plane": {"z": 0, "t": 0} | plane}
+            yield {"type": "Feature", "geometry": geometry, "properties": row | plane}
 
 
 def _polygons(objects: ImageObjects) -> Iterator[tuple[int, Polygons]]:
