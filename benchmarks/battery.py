@@ -60,8 +60,8 @@ def main():
         print(f"{name:26}{true:>8}{count:7.3g}", *(f"{score:11.3f}" for score in row), flush=True)
         rows.append(row)
     table = np.array(rows)
-    # The grouping's constants were chosen on every other set, beginning with the first.
-    for name, part in (("tuned on", table[::2]), ("held out", table[1::2]), ("all", table)):
+    # The grouping was designed on the first half: every other set, beginning with the first.
+    for name, part in (("first half", table[::2]), ("second half", table[1::2]), ("all", table)):
         worse = (part[:, 1] < part[:, 0] - 0.2).sum()
         means = (f"{score:11.3f}" for score in part.mean(axis=0))
         print(f"{name:41}", *means, f"  classes over 0.2 worse than components: {worse}")

@@ -16,22 +16,18 @@ from ebem_dist.mixture.predictor import Predictor
 _VALUES = 2048
 """So many values, at even quantiles of each leaf, stand for the mixture."""
 _CANDIDATES = 64
-_SPIKE = 3
-"""How many times narrower than the widest leaf of its class a spike of clipped values is."""
 _DIVIDED = 0.25
 """The share of its mass that a peak must lose to new classes to count as divided."""
 
 
-def by_intervals(leaves: Predictor, peaks: Array, count: int) -> Predictor:
+def by_intervals(leaves: Predictor, peaks: Array, spikes: Array, count: int) -> Predictor:
     """`count` classes, each a Gaussian of one shared width. `peaks` (L,) are the fewer classes."""
     from scipy.special import ndtri
 
     line = leaves.reduced
     means, widths = line.means[:, 0], np.sqrt(line.covariances[:, 0, 0])
-    # A spike at either end is the clipped tail of its class, and no interval of its own.
-    widest = np.where(peaks[:, None] == peaks, widths, 0).max(axis=1)
-    outermost = np.minimum(means - means.min(), means.max() - means) < widths
-    spikes = np.flatnonzero(outermost & (_SPIKE * widths < widest))
+    # A spike is the clipped tail of its class and no interval of its own, unless it is the class.
+    spikes = spikes[np.isin(peaks[spikes], np.delete(peaks, spikes))]
     rest = line.without(*spikes)
 
     each = max(_VALUES // len(rest), 8)

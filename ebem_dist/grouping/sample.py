@@ -26,6 +26,8 @@ class Sample(NamedTuple):
     """(n,): the likeliest component of each. Every component has at least one."""
     points: Array
     """(n, at most d): the same rows, with ties broken, in units of the components' usual width."""
+    clipped: Array
+    """(n,): whether a row has the least or the greatest value of some axis."""
     share: float
     """Of the observations that the fit saw. It is 0 for draws from the mixture."""
 
@@ -59,6 +61,8 @@ class Sample(NamedTuple):
         widths = usual_widths(mixture)
         blur = np.maximum(_tie_widths(values, widths), resolution)
         points = values + blur * rng.standard_normal(values.shape)
+        ends = values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf)
+        clipped = ((values == ends[0]) | (values == ends[1])).any(axis=1)
         lacking = (_RARE if share < 1 else 1) - np.bincount(components, minlength=count)
         added = np.repeat(np.arange(count), np.maximum(lacking, 0))
         draws = _draw(mixture, added, rng)
@@ -67,7 +71,7 @@ class Sample(NamedTuple):
         if mixture.dimension > _MOST_AXES:
             points = points @ _leading_axes(points, (mixture.means - centre) / widths)
         values, components = np.concatenate([values, draws]), np.concatenate([components, added])
-        return cls(values, components, points, share)
+        return cls(values, components, points, np.pad(clipped, (0, len(added))), share)
 
 
 def usual_widths(mixture: Mixture) -> Array:

@@ -126,3 +126,10 @@ def test_a_peak_that_holds_two_materials_is_divided_evenly():
     labels = tree.cut(3).predict(np.arange(256)[:, None]).labels
     assert tree.count == 2
     assert abs((labels < 2).sum() - 120) < 3
+
+
+def test_a_narrow_material_at_the_end_is_not_taken_for_clipped_values():
+    rows, truth = materials([55, 82, 103], [12, 13, 4], [6000, 25_000, 9000])
+    labels = fit(Rows(rows), replace(PLAN, min_components=3)).tree.cut(3).predict(rows).labels
+    assert (labels[truth == 2] == 2).mean() > 0.95
+    assert (labels[truth == 1] == 1).mean() > 0.65
