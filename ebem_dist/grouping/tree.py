@@ -123,12 +123,17 @@ def class_tree(
     pieces = Pieces.of(graph, members)
     borders = Borders.of(graph, pieces)
     linkage = merging.completed(merging.merge(pieces, borders), pieces.sizes, pieces.centres)
+    count = merging.automatic_count(linkage)
+    if count == 1 and len(predictor.columns) > np.log2(len(members)):
+        # With fewer points than the space has corners, finding no valley proves little, and the
+        # components say more than one class does.
+        count = len(components)
     mixture = leaf_gaussians(predictor, sample, members, components, blur)
     return ClassTree(
         replace(predictor, mixture=mixture, owners=None),
         components,
         linkage,
-        merging.automatic_count(linkage),
+        count,
         _bridges(pieces, borders),
         np.flatnonzero(np.bincount(members, sample.clipped) > pieces.sizes / 2),
     )

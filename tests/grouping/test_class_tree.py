@@ -90,6 +90,12 @@ def test_a_rare_distant_cluster_is_a_class(common, rare):
     np.testing.assert_array_equal(class_tree(model, x).cut().predict(x).labels, truth)
 
 
+@pytest.mark.parametrize(("d", "count"), [(4, 1), (20, 2)])
+def test_components_without_a_valley_stay_apart_only_in_sparse_wide_data(d, count):
+    x, _ = gaussians(np.zeros((2, d)), 300, [1, 2])
+    assert class_tree(model_of([0.5, 0.5], np.zeros((2, d)), [[1], [4]]), x).count == count
+
+
 def test_a_count_is_not_spent_on_a_few_outliers():
     x, truth = gaussians([[0, 0], [5.5, 0], [0, 40]], [1000, 1000, 4])
     model = model_of(np.bincount(truth) / len(x), [[0, 0], [5.5, 0], [0, 40]], 1)
