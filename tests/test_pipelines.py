@@ -57,6 +57,37 @@ def bands(place):
     return truth
 
 
+def woven(place):
+    y, x = np.indices((256, 256))
+    truth = x // 128
+    grey = (
+        128
+        + 40 * np.sin(1.3 * np.where(truth, x, y))
+        + np.random.default_rng(0).normal(0, 8, x.shape)
+    )
+    Image.fromarray(grey.astype(np.uint8)).save(place / "a.png")
+    return truth
+
+
+def with_mask(place):
+    truth = halves(place)
+    Path("masks").mkdir()
+    Image.fromarray(truth.astype(np.uint8) + 1).save("masks/a.png")
+    return truth
+
+
+def cube(place):
+    image, truth = picture(0, colours=np.random.default_rng(0).integers(30, 220, (4, 40)))
+    tifffile.imwrite(place / "a.tif", image, photometric="minisblack", planarconfig="contig")
+    return truth
+
+
+def scan(place):
+    volume, truth = picture(0, (16, 32, 32), np.array([[50], [110], [170]]))
+    tifffile.imwrite(place / "a.tif", volume[..., 0], metadata={"axes": "ZYX"})
+    return truth
+
+
 def table(place):
     rows, truth = blobs(0, 600, [[0, 0], [12, 0], [0, 12]])
     pd.DataFrame(rows, columns=["x", "y"]).to_csv(place, index=False)
@@ -71,11 +102,19 @@ INPUTS = {
     "satellite": bands,
     "plants": drawn([[90, 75, 60], [50, 160, 50]]),
     "points": table,
+    "textures": woven,
+    "micrographs": drawn([[90] * 3, [130] * 3]),
+    "trained": with_mask,
+    "hyperspectral": cube,
+    "brains": scan,
     "nightly": drawn([[40, 40, 90], [200, 60, 50]]),
 }
 
 
-@pytest.mark.parametrize("path", PIPELINES, ids=lambda path: path.stem)
+# That of scenes downloads a network, so test_feature_jobs.py runs it with a tiny one.
+@pytest.mark.parametrize(
+    "path", [p for p in PIPELINES if p.stem != "scenes"], ids=lambda path: path.stem
+)
 def test_a_pipeline_finds_what_was_drawn(path, tmp_path, monkeypatch, client):
     monkeypatch.chdir(tmp_path)
     job = Job.load(path, {})
@@ -95,11 +134,11 @@ def test_a_pipelines_suggestions_are_settings(path):
 
 
 def test_a_job_file_as_windows_saves_it(tmp_path):
-    text = START.replace("segment", "Segment") + 'min-region = 9\nlayout = "Packed"\n'
+    text = START.replace("segment", "Segment") + 'min-region = 9\nfeatures = "Lab"\n'
     text += "masks = 'C:\\new'\n[group]\npore = [1, 2]\ngrain = 3\n"
     (tmp_path / "job.toml").write_text(text, "utf-8-sig", newline="\r\n")
     assert Job.load(tmp_path / "job.toml", {}).given == {
-        "layout": "packed",
+        "features": "lab",
         "masks": "C:\\new",
         "group": ("pore=1,2", "grain=3"),
         "min_region": 9,

@@ -36,6 +36,9 @@ _OWN_COVARIANCE = 0.5
 """The share of a class's covariance that is its own. The rest is that of all classes together."""
 _UNSEEN_BORDER = 0.02
 """Border counted for each cell of two classes, so that those that never touch can merge too."""
+_THINNEST = 3.0
+"""Unless a count is given, a class with less area for its outline is merged first, at no cost. It
+is a strip along which the filters see both sides of a border, or a few scattered blemishes."""
 _NEARLY = 0.6
 """If no merge costs `distinct`, the costliest is undone, provided that it costs this share of it."""
 _SETTLING = 4
@@ -165,6 +168,10 @@ class _Cells:
         touching = np.bincount(first * count + second, minlength=count**2).reshape(count, count)
         borders = touching[a, b] + touching[b, a] + _UNSEEN_BORDER * lesser
         losses = joined - entropies[a] - entropies[b]
+        if not self._options.count:
+            outlines = touching.sum(axis=0) + touching.sum(axis=1) - 2 * touching.diagonal()
+            thin = sizes < _THINNEST * outlines
+            losses[thin[a] | thin[b]] *= 1e-6
         # Dividing by the whole border would join any two neighbours before a stray small class.
         best = np.argmin(losses / np.sqrt(borders))
         return a[best], b[best], losses[best] / borders[best]

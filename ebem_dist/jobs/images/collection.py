@@ -28,8 +28,8 @@ from ebem_dist.store.folder import Folder
 
 _WINDOW_BYTES = 150e6
 """What labelling and writing one window takes."""
-_DECODER_COPIES = 3
-"""An untiled image is decoded whole, and passes through the decoder's buffer and a conversion."""
+_DECODER_COPIES = 2
+"""An untiled image is decoded whole, and may be copied once to turn or convert it."""
 
 
 @dataclass

@@ -19,6 +19,7 @@ from ebem_dist.jobs.images.extraction import MANY_BANDS
 from ebem_dist.jobs.images.inputs import OpenedImage
 from ebem_dist.jobs.images.masks import UNMARKED, Mask
 from ebem_dist.jobs.images.patches import Patch, patches
+from ebem_dist.mixture.predictor import Predictor
 from ebem_dist.windows import cut, within
 
 MOST_CLASSES = 64
@@ -186,13 +187,38 @@ class Classifier(NamedTuple):
             most = min(options.max_components, _MOST_COMPONENTS, afforded)
             options = replace(options, max_components=max(most, options.n_components or 1))
         classes = [(_reduced(features, sample.rows), sample.weights) for sample in samples]
-        return cls(features, *fit_classes(classes, options, threads))
+        result, owners = fit_classes(classes, options, threads)
+        if features.reduction:
+            result = replace(result, predictor=_calibrated(result.predictor, owners, classes))
+        return cls(features, result, owners)
 
     def reduced(self, rows: Array) -> Array:
         return _reduced(self.features, rows)
 
     def predict(self, rows: Array) -> Array:
         return replace(self.result.predictor, owners=self.owners).predict(self.reduced(rows)).labels
+
+
+def _calibrated(
+    predictor: Predictor, owners: Array, classes: Sequence[tuple[Array, Array]]
+) -> Predictor:
+    """With priors under which each class is predicted as often as it is marked.
+
+    Gaussians in many dimensions are too sure of themselves, so a broad, rare class takes too much.
+    """
+    steps = [len(rows) // _VALIDATED + 1 for rows, _ in classes]
+    rows = np.concatenate([rows[::step] for (rows, _), step in zip(classes, steps, strict=True)])
+    weights = np.concatenate(
+        [w[::step] * step for (_, w), step in zip(classes, steps, strict=True)]
+    )
+    marked = np.array([w.sum() for _, w in classes])
+    posteriors = replace(predictor, owners=owners).predict(rows, probabilities=True).probabilities
+    scores, shifts = np.log(posteriors + 1e-300), np.zeros(len(classes))
+    for _ in range(100):
+        predicted = np.bincount((scores + shifts).argmax(axis=1), weights, len(classes))
+        shifts = (shifts + np.log(marked / np.maximum(predicted, marked / 3))).clip(-4, 4)
+    priors = predictor.mixture.weights * np.exp(shifts[owners])
+    return replace(predictor, mixture=replace(predictor.mixture, weights=priors / priors.sum()))
 
 
 def _reduced(features: Features, rows: Array) -> Array:

@@ -1,9 +1,13 @@
 """Whole jobs with texture, many bands, normalisation, learned features and chosen features."""
 
+import tomllib
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
+from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
 from ebem_dist import segment
@@ -220,6 +224,23 @@ def test_learned_features_are_computed_once_and_leave_no_seam(job, tmp_path, mon
     tiny_network(tmp_path / "Net", seed=1)
     with pytest.raises(EbemError, match=r"weights of .* are not those"):
         job("changed", model=tmp_path / "whole.zarr")
+
+
+def test_the_job_file_for_scenes_runs(tmp_path, client):
+    save(tmp_path / "in/a.tif", mosaic()[0])
+    settings = tomllib.loads((Path(__file__).parents[3] / "pipelines/scenes.toml").read_text())
+    del settings["command"]
+    settings |= {"inputs": tmp_path / "in", "output": tmp_path / "out.zarr"}
+    store = segment(**settings | {"features": tiny_network(tmp_path / "net")}, client=client)
+    assert len(store.legend("a.tif")) == settings["group"]
+
+
+def test_an_untiled_image_too_large_for_the_memory_is_refused_alone(tmp_path):
+    save(tmp_path / "in/small.tif", phases(0)[0])
+    Image.new("L", (16_000, 16_000)).save(tmp_path / "in/large.png", compress_level=1)
+    with pytest.warns(UserWarning, match=r"large\.png: it needs .* allow more with --memory"):
+        store = segment(tmp_path / "in", tmp_path / "out.zarr", memory="700MB", processes=False)
+    assert store.names == ["small.tif"]
 
 
 def test_a_networks_own_code_is_never_run(job, tmp_path):
