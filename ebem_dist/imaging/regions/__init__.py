@@ -73,6 +73,7 @@ def pieces(seen: Descriptors, seed: int) -> tuple[Array, FitResult]:
         stop="gap",
         # Too many components do no harm, since their pieces are merged.
         threshold=0.05,
+        min_components=4,
         max_components=12,
         covariance_type="full",
         resolution=RESOLUTION[: seen.features.shape[-1]],
