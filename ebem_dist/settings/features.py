@@ -24,6 +24,7 @@ class Segmenting:
         "What the model sees: raw, lab, chromaticity, he, filters, texture or learned[:MODEL]. "
         "auto is raw, unless masks show that something else is better.",
         "NAME",
+        pattern=(r"^\w+(:.+)?$", "a name such as lab, texture or learned:MODEL"),
     )
     normalise: bool | None = setting(
         None,
@@ -37,7 +38,7 @@ class Segmenting:
 
     @property
     def feature_name(self) -> str:
-        return self.features.partition(":")[0].lower()
+        return self.features.partition(":")[0]
 
     @property
     def feature_argument(self) -> str:
