@@ -7,6 +7,8 @@ import numpy as np
 from ebem_dist.arrays import Array
 from ebem_dist.errors import UsageError
 from ebem_dist.mixture.gaussians import Mixture
+from ebem_dist.mixture.preparation import Preparation
+from ebem_dist.mixture.profile import fill_limits
 from ebem_dist.mixture.summary import Summary
 
 
@@ -30,7 +32,9 @@ def start(estimator: Any, summary: Summary) -> Mixture | None:
         if (weights <= 0).any():
             raise UsageError("weights_init must be positive. Leave out components without weight.")
     if estimator.precisions_init is None:
+        transform = estimator.get_params()["transform"] or "none"
         rows = summary.rows[:: len(summary.rows) // 8192 + 1]
+        rows = Preparation.of(transform, fill_limits(summary)).apply(rows)
         variances = np.nanvar(rows, axis=0, dtype=np.float64) / count ** (2 / d)
         covariances = np.tile(np.diag(np.where(variances > 0, variances, 1)), (count, 1, 1))
     else:

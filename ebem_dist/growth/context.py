@@ -50,13 +50,20 @@ class FitContext:
     """Uniform over the data's bounding box in the coordinates."""
 
     @classmethod
-    def of(cls, raw: Summary, options: FitOptions, columns: Array | None = None) -> "FitContext":
-        """`columns` restricts the fit to some columns."""
+    def of(
+        cls, raw: Summary, options: FitOptions, columns: Array | None = None, wide: bool = False
+    ) -> "FitContext":
+        """`columns` restricts the fit to some columns. `wide` projects them however few they are."""
         preparation = _preparation(raw, options)
         summary = raw.prepared(preparation)
+        if not summary.size:
+            raise InputError(
+                "There is nothing to fit: every value is a fill value, or too large to square. "
+                "Check the input, or divide it by a constant."
+            )
         profile = Profile.of(summary)
         resolution = _resolution(summary, profile, options)
-        coordinates = _coordinates(summary, profile, options, columns, resolution)
+        coordinates = _coordinates(summary, profile, options, columns, resolution, wide)
         blur = coordinates.variances(resolution)
         floor = np.full(len(blur), 1e-14)
         if options.reg_covar is not None:
@@ -154,6 +161,7 @@ def _coordinates(
     options: FitOptions,
     columns: Array | None,
     resolution: Array,
+    wide: bool,
 ) -> Coordinates:
     covariance = COVARIANCES.get(options.covariance_type, COVARIANCES["full"])
     everything = np.arange(len(profile.scale))
@@ -164,11 +172,13 @@ def _coordinates(
     if free and not covariance.spherical:
         useful &= profile.high > profile.low
     kept = kept[useful[kept]] if useful[kept].any() else kept[[profile.present[kept].argmax()]]
-    projects = free and options.projects and _is_wide(summary.size, len(kept))
+    projects = free and options.projects and (wide or _is_wide(summary.size, len(kept)))
     scale = profile.scale
     if (covariance.spherical or options.pixels) and not projects:
         scale = np.full_like(scale, scale[kept].max())
     frame = Frame(everything, profile.centre, scale)
+    # Of columns that are functions of each other, the earlier stays: let it be the sharpest.
+    kept = kept[np.argsort(resolution[kept] / profile.scale[kept], kind="stable")]
     plain = Coordinates.of(summary, frame, kept, free and not (covariance.diagonal or projects))
     return plain.projected(_projection(summary, plain.frame, resolution)) if projects else plain
 

@@ -79,11 +79,26 @@ def fit(
         starts = [options.start]
     raw = raw if starts else schedule.distinct(raw)
     growth = _Growth(source, raw, options, context or FitContext.of(raw, options), threads, observe)
-    return growth.classical(starts) if starts else growth.run()
+    result = growth.classical(starts) if starts else growth.run()
+    if context is None and _may_hide_clusters(result, growth):
+        context = FitContext.of(raw, options, wide=True)
+        other = _Growth(source, raw, options, context, threads, observe).run()
+        return other if len(other.predictor.mixture) > 1 else result
+    return result
+
+
+def _may_hide_clusters(result: FitResult, growth: "_Growth") -> bool:
+    """A few rows cannot pay for a second component in all columns, but may in a projection."""
+    predictor, d = result.predictor, len(result.predictor.columns)
+    alone = result.stop is Stop.NO_GAIN and len(predictor.mixture) == 1
+    scarce = 3 < d < growth.raw.size < 10 * d * d
+    return alone and scarce and growth.options.projects and predictor.projection is None
 
 
 @dataclass
 class _Growth:
+    """One fit under way. Its `context` changes as the columns and covariance type are settled."""
+
     source: RowSource
     raw: Summary
     options: FitOptions
@@ -93,6 +108,7 @@ class _Growth:
     history: list[Step] = field(default_factory=list)
     stop: Stop = Stop.NO_GAIN
     rejected: Step | None = None
+    """With its cost as the excess over that of the mixture that beat it."""
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.options.seed)
@@ -109,7 +125,7 @@ class _Growth:
         for index, sample in enumerate(samples[1:]):
             stage = schedule.on_sample(sample, self.context, self.options, False, self.threads)
             search = self._continue(search, stage)
-            if index == 0 and stage.thorough and self.options.tuning.completes:
+            if index == 0 and self.options.tuning.completes:
                 search = self._complete(search)
         if len(summary.rows) < summary.size:
             data = self.source.data(self.context.raw_frame, summary.total, self.options.device)
@@ -120,13 +136,14 @@ class _Growth:
             self._polish(search)
         last = self.history[-1] = self._step(search.best, search.gaps, keep=True)
         rejected = self.rejected and self.rejected._replace(cost=self.rejected.cost + last.cost)
-        criterion = self.context.criterion
-        by_gap = isinstance(criterion, Gaussianity) and criterion.log_volume is None
+        criterion, threshold = self.context.criterion, None
+        if isinstance(criterion, Gaussianity) and criterion.log_volume is None:
+            threshold = criterion.threshold
         return replace(
             self._result(search.best.fit, self.stop),
             passes=0 if search.stage.is_sample else search.stage.data.passes,
             feature_gains=gains,
-            threshold=criterion.threshold if by_gap else None,  # type: ignore[attr-defined]
+            threshold=threshold,
             rejected=rejected,
         )
 
@@ -209,16 +226,18 @@ class _Growth:
 
         That tells Gaussians that overlap from a shape that no number of them fits.
         """
-        criterion, best = self.context.criterion, search.best
-        if not isinstance(criterion, Length) or best.fit.mixture.noise or search.capped:
+        criterion, best, steps = self.context.criterion, search.best, len(self.history)
+        # With noise on, the data mostly have long tails, and are no exact mixture.
+        if not isinstance(criterion, Length) or best.fit.mixture.noise or not search.is_quick(best):
             return search
         most = min(best.count * 7 // 6 + 3, criterion.most)
         lenient = replace(self.context, criterion=replace(criterion, most=most, most_rows=math.inf))
-        stage = replace(search.stage, drawn=1 << 14, thorough=False)
-        options, steps = self.options, len(self.history)
-        self.options = replace(options, tuning=replace(options.tuning, screens=False))
-        exact = self._search(lenient, stage, best.fit.mixture, "more data")
-        self.options = options
+        exact = search
+        for thorough in (False, True):  # Most data reach `most` by the moves that plainly pay.
+            stage = replace(search.stage, drawn=1 << 14, thorough=thorough, screens=False)
+            exact = self._search(lenient, stage, exact.best.fit.mixture, "more data")
+            if exact.best.count >= most:
+                break
         if best.count < exact.best.count < most:
             self.context = replace(lenient, criterion=replace(criterion, fewest=exact.best.count))
             self._conclude(exact)
@@ -269,10 +288,8 @@ class _Growth:
         count, options = search.best.count, self.options
         if count == options.n_components:
             return Stop.GIVEN
-        if (
-            count < (options.n_components or options.min_components)
-            or 1 < count == self.summary.size
-        ):
+        wanted = options.n_components or options.min_components
+        if count < wanted or 1 < count == self.summary.size:
             return Stop.INDIVISIBLE
         if search.capped:
             return Stop.CAP
@@ -287,10 +304,8 @@ class _Growth:
         """From the last step of the history."""
         last, count = self.history[-1], len(found.mixture)
         assert last.mixture is not None
-        predictor, doubt = (
-            self.context.predictor(last.mixture),
-            notes.doubt(stop, count, self.options),
-        )
+        predictor = self.context.predictor(last.mixture)
+        doubt = notes.doubt(stop, count, self.options)
         remarks = notes.remarks(self.context, self.options)
         return FitResult(
             predictor,
@@ -321,10 +336,8 @@ class _Growth:
         gains = np.zeros(self.summary.rows.shape[1])
         shapes = np.array([self._shape_gain(column, sample[1]) for column in sample[0].T])
         while True:
-            search, frame = (
-                replace(self, observe=None)._begin(sample),
-                self.context.coordinates.frame,
-            )
+            search = replace(self, observe=None)._begin(sample)
+            frame = self.context.coordinates.frame
             kept, gains[frame.columns] = useful_columns(
                 frame.apply(sample[0]),
                 sample[1],

@@ -35,6 +35,8 @@ class Stage:
     """The rows to draw for each component."""
     careful: bool = False
     """Read gaps more exactly, and look for the likeliest mixture of each size on the way."""
+    screens: bool = True
+    """Try to split only the components whose entropy gap could pay for it."""
     is_sample: bool = True
 
 
@@ -75,7 +77,7 @@ def on_sample(
     converge = partial(em, data, family=context.family, tol=tol, max_iter=options.max_iter)
     thorough = is_first or len(rows) * len(context.family.blur) <= _CHEAP
     drawn = 8 * options.drawn if careful else options.drawn
-    return Stage(data, converge, tol, n, thorough, drawn, careful)
+    return Stage(data, converge, tol, n, thorough, drawn, careful, options.tuning.screens)
 
 
 def on_all(

@@ -146,7 +146,7 @@ class GrowthSearch:
         """The likeliest mixture of the same size that splits and merges find from this one."""
         if (count := len(fit.mixture)) < 3:
             return fit
-        tuning = replace(self.options.tuning, patience=1, without=("birth", "removal", "reseed"))
+        tuning = replace(self.options.tuning, patience=1, without=("birth", "reseed"))
         inner = replace(
             self,
             stage=replace(self.stage, careful=False),
@@ -167,7 +167,7 @@ class GrowthSearch:
             reached = self._state(batch[0].name, self._converge(self._make(batch, mixture)))
             if self._is_better(reached, current) or not self.stage.thorough:
                 return reached
-        if not (moves and self._can_gamble(current.count)):
+        if not (moves and self._can_gamble(current)):
             return None
         rivals = [moves[i] for i in order[: self.options.tuning.rivals]]
         name, start = rivals[0].name, self._make(rivals[:1], mixture)
@@ -180,12 +180,15 @@ class GrowthSearch:
             name, start = winner.move, winner.fit.mixture
         return self._state(name, self._converge(start))
 
-    def _can_gamble(self, count: int) -> bool:
-        """Whether to try moves that promise nothing: if EM is quick, or the count demands it."""
-        work = self.stage.observations * count * self.family.component_parameters
-        given = self.criterion.fewest == self.criterion.most
-        quick = self.stage.thorough and (given or work < self.options.tuning.quick_work)
-        return quick or not self.criterion.fewest <= count <= self.criterion.most
+    def is_quick(self, state: State) -> bool:
+        """Whether EM from this state takes little enough time for moves that promise nothing."""
+        work = self.stage.observations * state.count * self.family.component_parameters
+        return work < self.options.tuning.quick_work
+
+    def _can_gamble(self, state: State) -> bool:
+        fewest, most = self.criterion.fewest, self.criterion.most
+        affordable = self.stage.thorough and (fewest == most or self.is_quick(state))
+        return affordable or not fewest <= state.count <= most
 
     def _proposals(self, mixture: Mixture, proposers: list[Proposer]) -> list[Move]:
         options, noise = self.options, self.noise_log_density
@@ -236,8 +239,9 @@ class GrowthSearch:
         )
 
     def _is_better(self, state: State, other: State) -> bool:
-        """By more than EM, which stops short of the optimum, could have gained without a move."""
-        margin = max(2 * self.stage.tol, 0.5 / self.stage.observations)
+        """By half a nat in all; and at the same size, by more than EM stops short of an optimum."""
+        margin = max(0.5 / self.stage.observations, 1e-6)
+        margin = max(margin, 2 * self.stage.tol) if state.count == other.count else margin
         return (state.cost.flaws, state.cost.length + margin) < other.cost
 
     def _accept(self, state: State) -> bool:

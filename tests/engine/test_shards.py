@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ebem_dist.engine.shards import Loaded, Shards
 from ebem_dist.engine.tasks import Engine
+from ebem_dist.growth.fitting import fit
+from ebem_dist.growth.options import FitOptions
 from ebem_dist.growth.survey import Survey
 from ebem_dist.mixture.block import Frame
 from ebem_dist.mixture.data import MemoryData
@@ -48,3 +50,18 @@ def test_entropy_gaps_agree(client):
     near, far = gaps(MemoryData(X)), gaps(on_dask(client, 20, 1e9))
     assert_allclose(far, near, atol=0.05)
     assert_allclose(far, [np.log(10) / 2 - np.log(2), 0], atol=0.05)
+
+
+def test_a_transform_and_missing_values_reach_the_passes_over_all_rows(client):
+    x = np.exp(blobs(0, 600_000, [[0, 0], [1, 1]], 0.3)[0])
+    x[::9, 0], x[4::9, 1] = np.nan, -9999
+    shards = Shards.of(Engine(client, memory=1e9), [[Loaded(x, None)]], 2, None)
+    result = fit(shards, FitOptions(n_components=2, transform="log", grouped=False))
+    assert result.passes > 0
+    assert_allclose(result.predictor.mixture.means, [[0, 0], [1, 1]], atol=0.01)
+
+
+def test_mostly_masked_shards_still_give_a_full_sample():
+    x = np.full((6_000_000, 1), np.nan, np.float32)
+    x[::1000] = X[:6000, :1]
+    assert len(Shards.of(Engine(None), [[Loaded(x, None)]], 1, None).summary(0).rows) == 6000

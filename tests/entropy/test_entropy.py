@@ -36,12 +36,24 @@ def test_parzen_equals_its_twin_and_descent_narrows_the_windows():
 
 @each_estimator
 @pytest.mark.parametrize("d", [1, 3, 8])
-def test_a_gaussian_has_its_entropy_and_no_gap(estimator, d):
-    x = 7 + 3 * normal(0, 1000, d)
-    assert entropy(x, estimator) == pytest.approx(
-        d * np.log(3 * np.sqrt(2 * np.pi * np.e)), abs=0.2
+def test_known_entropies(estimator, d):
+    """An estimator that read nothing would be 0.46 too high for the two humps."""
+    x = 7 + 3 * normal(0, 2000, d)
+    gaussian = d * np.log(3 * np.sqrt(2 * np.pi * np.e))
+    assert entropy(x, estimator) == pytest.approx(gaussian, abs=0.15)
+    x[::2, -1] += 18
+    assert entropy(x, estimator) == pytest.approx(gaussian + np.log(2), abs=0.3)
+
+
+@pytest.mark.parametrize("d", [13, 100, 500])
+def test_the_gap_keeps_its_power_in_many_dimensions(d):
+    spread, one_column = (
+        np.random.default_rng(0).normal(0, 3, (3, d)),
+        np.outer([0, 10], np.eye(d)[5]),
     )
-    assert abs(gaussianity_gap(x, estimator)) < 0.13
+    assert gaussianity_gap(naive.blobs(0, 1000, spread)[0]) > 1.5
+    assert gaussianity_gap(naive.blobs(0, 8 * d + 1000, one_column)[0]) > 0.3
+    assert abs(gaussianity_gap(normal(0, 1000, d))) < 0.1
 
 
 @each_estimator
@@ -65,7 +77,10 @@ def test_bad_requests_are_explained():
         entropy(normal(0, 100, 2), "tree")
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_gaussians_show_no_gap_on_average(estimator):
-    sets = np.random.default_rng(0).normal(size=(12, 1000, 1))
-    assert abs(np.mean([gaussianity_gap(x, estimator) for x in sets])) < 0.025
+@each_estimator
+def test_the_gap_has_no_bias_on_gaussians_and_sees_a_box(estimator):
+    rng = np.random.default_rng(0)
+    gaussians, boxes = rng.normal(size=(12, 1000, 2)), rng.random((12, 1000, 2))
+    assert abs(np.mean([gaussianity_gap(x, estimator) for x in gaussians])) < 0.025
+    true = np.log(2 * np.pi * np.e / 12)
+    assert true / 3 < np.mean([gaussianity_gap(x, estimator) for x in boxes]) < true + 0.03

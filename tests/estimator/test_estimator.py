@@ -173,13 +173,17 @@ def test_bad_parameters_are_named(options):
 
 def test_dask_frames_fit_as_in_memory_and_predict_lazily():
     frame = pd.DataFrame(X, columns=["a", "b", "c"]).assign(w=TRUTH + 1)
-    frame.loc[5, "b"] = np.nan
+    gaps = frame.index[frame.c > -3][:20]
+    frame.loc[gaps, "b"] = frame.loc[gaps[:5], "a"] = np.nan
     lazy = dd.from_pandas(frame, npartitions=7)
     lazy, frame = lazy[lazy.c > -3], frame[frame.c > -3]
     columns = ["a", "b", "c"]
     near = EBEM().fit(frame[columns], sample_weight=frame.w)
     far = EBEM().fit(lazy[columns], sample_weight=lazy.w)
     assert_array_equal(far.means_, near.means_)
+    values = frame[columns].fillna(frame.mean())
+    assert_allclose(far.weights_ @ far.means_, np.average(values, 0, frame.w), rtol=0.01)
+    assert not np.allclose(far.weights_ @ far.means_, values.mean(), rtol=0.03)
     for name in ("predict", "predict_class", "predict_proba", "score_samples"):
         result = getattr(far, name)(lazy[columns])
         assert isinstance(result, da.Array)

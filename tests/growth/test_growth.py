@@ -1,5 +1,7 @@
 """The choice of K, with each part that plugs into the growth loop."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from naive import blobs
@@ -12,12 +14,12 @@ from ebem_dist import EBEM, EBEMClassifier
 from ebem_dist.entropy import ESTIMATORS
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.options import FitOptions
+from ebem_dist.growth.result import Stop
 
 both_mixtures = pytest.mark.parametrize(
     ("mixture", "k"), [(FIVE, 5), (OVERLAPPING, 4)], ids=["5", "4"]
 )
 VARIANTS = [
-    *({"entropy": name} for name in ESTIMATORS),
     *({"stop": name} for name in ("mmdl", "mml")),
     *({"split": name} for name in ("principal", "spectral")),
 ]
@@ -34,6 +36,15 @@ def test_thesis_mixtures_at_any_scale(mixture, k, scale):
 def test_thesis_mixtures_with_each_variant(mixture, k, variant):
     found = [EBEM(**variant).fit(draw(mixture, seed)).n_components_ for seed in range(3)]
     assert found.count(k) >= 2
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_each_estimator_picks_the_component_and_the_stop_under_the_thesis_rules(estimator):
+    """The heaviest and the first component are Gaussian, so only entropy can tell what to split."""
+    x, truth = blobs(0, 3000, [[0, 0], [0, 0], [0, 0], [40, -5], [40, 5]])
+    model = EBEM(entropy=estimator, split="principal", stop="gap", threshold=0.12).fit(x)
+    assert [step["k"] for step in model.history_] == [1, 2, 3]
+    assert adjusted_rand_score(truth.clip(2), model.predict(x)) == 1
 
 
 @both_mixtures
@@ -100,6 +111,39 @@ def test_a_grid_of_clusters_is_not_taken_for_stripes():
     model = EBEM().fit(x)
     assert model.n_components_ == 36
     assert adjusted_rand_score(truth, model.predict(x)) > 0.8
+
+
+def test_many_small_clusters_share_a_covariance():
+    x, _ = blobs(0, 2500, [[4.3 * i, 4.3 * j] for i in range(5) for j in range(5)])
+    model = EBEM().fit(x)
+    assert (model.n_components_, model.covariance_type_) == (25, "tied")
+
+
+def test_the_number_of_rounds_grows_slowly_with_k():
+    x, _ = blobs(0, 12_000, np.random.default_rng(0).uniform(0, 100, (60, 4)))
+    history = fit(Rows(x), FitOptions(grouped=False)).history
+    assert len(history[-1].gaps) == 60
+    assert len(history) < 20
+
+
+def test_the_cost_falls_along_the_history_and_is_higher_for_the_rejected_step():
+    result = fit(Rows(draw(FIVE, 0)), FitOptions())
+    assert (np.diff([step.cost for step in result.history]) < 0).all()
+    assert (result.stop, len(result.rejected.gaps)) == (Stop.NO_GAIN, 6)
+    assert result.rejected.cost > result.history[-1].cost
+
+
+def test_a_collections_model_does_not_hang_on_the_seed():
+    rng = np.random.default_rng(0)
+    colours = rng.uniform(40, 200, (6, 3))[rng.integers(6, size=60_000)]
+    colours = (
+        colours * rng.uniform(0.8, 1.2, (60_000, 1)) + rng.normal(0, 6, colours.shape)
+    ).round()
+    options = FitOptions(pixels=True, stop="gap", max_components=16, grouped=False)
+    rows = Rows(colours, np.full(60_000, 100.0))
+    first, second = (fit(rows, replace(options, seed=seed)).predictor for seed in (1, 2))
+    assert len(first.mixture) == len(second.mixture) >= 6
+    assert adjusted_rand_score(first.predict(colours).labels, second.predict(colours).labels) > 0.95
 
 
 def test_many_dimensions_and_few_points():

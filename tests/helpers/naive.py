@@ -30,6 +30,33 @@ def em_step(x, w, weights, means, covariances, blur=0.0, noise=0.0, noise_densit
     )
 
 
+def marginal_log_joint(x, weights, means, covariances):
+    """For rows with NaN: each component's weighted log-density in the columns that are there."""
+    rows = [
+        log_joint(row[None, has], weights, means[:, has], covariances[:, has][:, :, has])[0]
+        for row, has in zip(x, ~np.isnan(x), strict=True)
+    ]
+    return np.array(rows)
+
+
+def em_step_with_missing(x, w, weights, means, covariances):
+    """The mean log-likelihood, and the next weights, means and covariances."""
+    joint = marginal_log_joint(x, weights, means, covariances)
+    density = logsumexp(joint, axis=1)
+    masses = (np.exp(joint - density[:, None]) * w[:, None]).T
+    new_means, new_covariances = [], []
+    for mass, mean, c in zip(masses, means, covariances, strict=True):
+        filled, doubt = [], []
+        for row, has in zip(x, ~np.isnan(x), strict=True):
+            slopes = c[:, has] @ np.linalg.inv(c[has][:, has])
+            filled.append(mean + slopes @ (row - mean)[has])
+            doubt.append(c - slopes @ c[has])
+        new_means.append(np.average(filled, axis=0, weights=mass))
+        scatter = np.cov(np.transpose(filled), aweights=mass, bias=True)
+        new_covariances.append(scatter + np.average(doubt, axis=0, weights=mass))
+    return np.average(density, weights=w), masses.sum(axis=1) / w.sum(), new_means, new_covariances
+
+
 def distances(x):
     return np.linalg.norm(x[:, None] - x, axis=2)
 

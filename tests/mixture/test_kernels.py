@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from ebem_dist.growth.fitting import Rows, fit
+from ebem_dist.growth.options import FitOptions
 from ebem_dist.imaging import colours
 from ebem_dist.imaging.labelling import tally
 from ebem_dist.mixture.data import MemoryData
@@ -42,6 +44,55 @@ def test_em_step_equals_its_twin(seed):
     ours = (found.log_likelihood, *parameters(found.mixture), found.mixture.noise)
     for value, expected in zip(ours, right, strict=True):
         assert_allclose(value, expected, rtol=1e-4, atol=1e-5)
+
+
+def with_gaps(seed):
+    """A case in which each row but its first value may be missing."""
+    x, w, mixture = case(seed, 150)
+    x[:, 1:][np.random.default_rng(seed).random(x[:, 1:].shape) < 0.3] = np.nan
+    return x, w, mixture
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_em_step_with_missing_values_equals_its_twin(seed):
+    x, w, mixture = with_gaps(seed)
+    found = em(MemoryData(x, w), mixture, family(x.shape[1]), 0, 1)
+    right = naive.em_step_with_missing(x, w, *parameters(mixture))
+    for ours, expected in zip(
+        (found.log_likelihood, *parameters(found.mixture)), right, strict=True
+    ):
+        assert_allclose(ours, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_prediction_with_missing_values_equals_its_twin(seed):
+    x, _, mixture = with_gaps(seed)
+    x, mixture = 50 * x, mixture.with_gaussians(50 * mixture.means, 2500 * mixture.covariances)
+    joint = naive.marginal_log_joint(x, *parameters(mixture))
+    density = np.logaddexp.reduce(joint, axis=1)
+    found = Predictor.of(mixture).predict(x, densities=True, probabilities=True)
+    assert_array_equal(found.labels, joint.argmax(axis=1))
+    assert_allclose(found.log_densities, density, rtol=1e-9)
+    assert_allclose(found.probabilities, np.exp(joint - density[:, None]), atol=1e-9)
+
+
+def test_missing_values_are_drawn_given_the_others():
+    covariance = np.array([[[1, 0.8], [0.8, 1]]])
+    mixture = Mixture(np.ones(1), np.zeros((1, 2)), covariance)
+    rows = np.tile([2, np.nan], (4000, 1))
+    [drawn] = MemoryData(rows).inspect(mixture, family(2), np.ones(1), seed=0).samples()
+    assert_allclose([drawn.mean(axis=0), drawn.std(axis=0)], [[2, 1.6], [0, 0.6]], atol=0.03)
+    assert_allclose(Predictor.of(mixture).coordinates(rows[:1]), [[2, 1.6]])
+
+
+def test_a_projection_gives_the_density_of_the_mixture_in_all_columns():
+    x, _ = naive.blobs(0, 300, np.random.default_rng(0).normal(0, 2, (3, 80)))
+    x *= np.arange(1, 81)
+    result = fit(Rows(x), FitOptions(noise=False))
+    density = np.logaddexp.reduce(naive.log_joint(x, *parameters(result.predictor.mixture)), axis=1)
+    assert result.predictor.reduced.dimension < 5
+    assert_allclose(result.predictor.log_densities(x), density, rtol=1e-8)
+    assert result.log_likelihood == pytest.approx(density.mean(), abs=0.05)
 
 
 def test_a_component_too_tight_for_float32_is_exact():

@@ -45,6 +45,24 @@ def test_saturated_pixels_leave_the_materials_apart(share, hot):
     assert labels[~dim].min() > labels[dim].max()
 
 
+def test_of_redundant_channels_the_one_that_differs_most_is_kept():
+    rows = np.repeat([[100, 20], [101, 220]], 500, axis=0).astype(np.uint8)
+    assert len(pixels(rows, resolution=2).predictor.mixture) == 2
+
+
+def test_a_small_distant_material_is_found():
+    rows = blobs(0, 3600, [[0, 0, 0], [20, 0, 0], [0, 20, 0]])[0]
+    rows[:25] = blobs(1, 25, [[0, 0, 11]])[0]
+    assert len(pixels(rows).predictor.mixture) == 4
+
+
+def test_noise_among_pixels_takes_no_material():
+    rows = blobs(0, 6000, [[40, 40, 90], [200, 60, 50], [90, 200, 110], [220, 220, 230]], 4)[0]
+    rows[:120] = np.random.default_rng(0).uniform(0, 255, (120, 3))
+    mixture = pixels(rows.astype(np.uint8), noise=True).predictor.mixture
+    assert (len(mixture), mixture.noise) == (4, pytest.approx(0.02, abs=0.005))
+
+
 def test_hot_cells_in_many_bands_add_no_components():
     rng = np.random.default_rng(0)
     rows, truth = blobs(0, 4000, rng.uniform(200, 900, (3, 12)), 25)
@@ -124,6 +142,11 @@ def test_wide_data_in_any_order_and_units(n, d, telling):
         assert agrees(truth, model.predict(rows))
         assert model.means_.shape == (2, d)
         assert "directions" in model.notes_[0]
+
+
+def test_few_rows_that_differ_in_one_of_many_columns():
+    x, truth = blobs(0, 120, np.outer([0, 7, 14], np.eye(13)[5]))
+    assert agrees(truth, EBEM().fit_predict(x))
 
 
 def test_columns_that_are_principal_components_already():

@@ -67,9 +67,9 @@ def by_likelihood(
     # Only a large sample shows the faint gain of two components that nearly coincide.
     patient = n > 200 * family.component_parameters
     raced, entropy = [], float(whole.entropies[0])
-    for start in _starts(sample, whole, family, patient, without):
+    for start in _starts(sample, whole, family, without):
         raced.append(em(data, start, family, 1e-3, 3))
-        if plain := hasty and merit(raced[-1]) + entropy > _PLAIN_GAIN:
+        if plain := hasty and "haste" not in without and merit(raced[-1]) + entropy > _PLAIN_GAIN:
             break
     best = max(raced, key=merit)
     finish = (3e-3, 4) if plain else (3e-5, 30) if patient else (3e-4, 12)
@@ -86,7 +86,7 @@ def _untested(parent: Mixture, sample: Array) -> Split:
 
 
 def _starts(
-    sample: Array, whole: Mixture, family: Family, patient: bool, without: tuple[str, ...]
+    sample: Array, whole: Mixture, family: Family, without: tuple[str, ...]
 ) -> Iterator[Mixture]:
     """Cuts across the directions that look most two-humped, and one narrow inside one wide."""
     centred = sample - whole.means
@@ -104,13 +104,11 @@ def _starts(
             yield family.gaussians(sample, np.array([side, ~side], np.float64))
         if len(sides) == (1 if "more cuts" in without else 3):
             break
-    covariances = whole.covariances * np.array([0.4, 1.6])[:, None, None]
-    if "nested" not in without or not sides:
+    if "nested" not in without:  # A broad phase under a narrow one needs this among grey values.
+        covariances = whole.covariances * np.array([0.4, 1.6])[:, None, None]
         yield Mixture(np.full(2, 0.5), np.repeat(whole.means, 2, axis=0), covariances)
     if "core" not in without:
         yield _core(look, whole)
-    if patient and "cross" not in without:
-        yield _cross(sample, whole, family)
 
 
 def _core(centred: Array, whole: Mixture) -> Mixture:
@@ -125,22 +123,6 @@ def _core(centred: Array, whole: Mixture) -> Mixture:
     ]
     means = whole.means + np.array([centre, 0 * centre])
     return Mixture(np.array([0.1, 0.9]), means, whole.covariances * [[[width]], [[1.0]]])
-
-
-def _cross(sample: Array, whole: Mixture, family: Family) -> Mixture:
-    """Two components at one place that lean different ways.
-
-    They are parted by the quadratic form that varies most, which power iteration finds.
-    """
-    white = (sample - whole.means) @ whole.factors.whiteners[0].T
-    form = np.cos(np.add.outer(*[np.arange(whole.dimension) ** 2] * 2))
-    for _ in range(6):
-        values = np.einsum("ij,ij->i", white @ form, white)
-        values -= values.mean()
-        form = (white.T * values) @ white / len(white) - 0.45 * form  # A Gaussian gives 0.5.
-        form /= np.linalg.norm(form) + 1e-300
-    side = 0.5 + 0.49 * np.tanh(values)
-    return family.gaussians(sample, np.array([side, 1 - side]))
 
 
 def _directions(centred: Array, whole: Mixture) -> Array:

@@ -1,4 +1,4 @@
-"""Moves that take a component away. EM wins back about half of what they lose at first."""
+"""Moves that take a component away."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,6 @@ from ebem_dist.growth.moves.move import Move, Position
 from ebem_dist.growth.survey import Survey
 from ebem_dist.mixture.block import Query
 from ebem_dist.mixture.gaussians import Mixture
-from ebem_dist.mixture.predictor import Predictor
 
 _ROWS = 128
 """Of each component's sample, on which a loss is estimated."""
@@ -33,25 +32,14 @@ def merge(at: Position) -> Iterator[Move]:
         1
     )
     for index, pair in enumerate(pairs.tolist()):
+        # EM wins back about half of what a merge loses at first.
         yield Move("merge", tuple(pair), merged.part([index]), min(gains[index], 0.0) / 2)
 
 
-def removal(at: Position) -> Iterator[Move]:
-    """The two components that the others would miss least, and the flattest for the noise."""
-    survey, mixture = at.survey, at.survey.mixture
-    count = len(mixture)
-    if count < 2:
-        return
-    rows = _equal_samples(survey)[:, :: _ROWS // 32].reshape(-1, mixture.dimension)
-    shares = Predictor.of(mixture).predict(rows, probabilities=True).probabilities
-    own = np.einsum("kik->ki", shares.reshape(count, -1, count)).clip(1e-9, 1 - 1e-9)
-    # A point loses log(1 - share), and was drawn for the component in proportion to that share.
-    gains = mixture.weights * (np.log1p(-own) / own).mean(axis=1) - np.log1p(
-        -mixture.weights + 1e-12
-    )
-    for k in np.argsort(-gains)[:2].tolist():
-        yield Move("removal", (k,), gain=min(gains[k], 0.0) / 2, measured=False)
-    if at.noise_log_density is not None:
+def into_noise(at: Position) -> Iterator[Move]:
+    """The flattest component, whose points go to the uniform one."""
+    mixture = at.survey.mixture
+    if at.noise_log_density is not None and len(mixture) > 1:
         k = int(mixture.factors.offsets[:-1].argmin())
         weight = min(mixture.noise + float(mixture.weights[k]), max(mixture.noise, 0.2))
         yield Move("removal for noise", (k,), measured=False, noise=weight)
