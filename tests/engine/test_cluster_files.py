@@ -5,6 +5,7 @@ import shlex
 import subprocess
 
 import dask
+import dask_jobqueue  # noqa: F401 - it must add its defaults before a test sets one of them
 import pytest
 from distributed import Security
 from runs import CONFIGS
