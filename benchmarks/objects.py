@@ -7,11 +7,10 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from large_images import write_slide
 from measure import ebem, run_parts
 from PIL import Image
-from skimage.measure import label, regionprops_table
+from skimage.measure import label
 
 from ebem_dist import open_store, segment
 
@@ -46,27 +45,37 @@ def slide(scratch, _):
     print(f"{len(store.legend())} labels, {count:,} objects; {store.runs[-1]['seconds']}")
 
 
+def drawn_sizes(masks):
+    """The pixels in each small precipitate of these masks."""
+    numbered = (label(np.array(Image.open(mask)) == SMALL_PRECIPITATES) for mask in masks)
+    return np.concatenate([np.bincount(numbers.ravel())[1:] for numbers in numbered])
+
+
 def precipitates(scratch, data):
-    """Small precipitates in the superalloy images, trained on the first and the middle mask"""
+    """Small precipitates in seven superalloy images, after training on the other two"""
     masks = sorted((data / "domain/superalloy/masks").iterdir())
-    (scratch / "train").mkdir()
-    for mask in (masks[0], masks[len(masks) // 2]):
-        shutil.copy(mask, scratch / "train")
-    images, out = data / "domain/superalloy/images", scratch / "out.zarr"
-    segment(images, out, train_masks=scratch / "train", smooth=True, objects=True)
-    store, size = open_store(out), "equivalent_diameter_area"
-    tested = [mask for mask in masks if mask.name not in store.trained_on]
-    found = store.objects.query("label == @SMALL_PRECIPITATES and name not in @store.trained_on")
-    drawn = pd.concat(
-        pd.DataFrame(
-            regionprops_table(label(np.array(Image.open(mask)) == SMALL_PRECIPITATES), None, [size])
-        ).assign(name=mask.name)
-        for mask in tested
-    )
-    both = pd.concat({"found": found, "masks": drawn}, names=["of"])
-    print(both.groupby(["name", "of"])[size].agg(["count", "median"]).unstack().round(2))
-    totals = both.groupby("of")[size].agg(["count", "median"])
-    print(totals.round(2), (totals.loc["found"] / totals.loc["masks"]).round(3), sep="\n")
+    for pair in ((0, 4), (2, 7), (3, 8)):
+        (train := scratch / f"train{pair[0]}").mkdir()
+        for index in pair:
+            shutil.copy(masks[index], train)
+        drawn = drawn_sizes(mask for index, mask in enumerate(masks) if index not in pair)
+        job = {"train_masks": train, "smooth": True, "objects": True}
+        for least in (1, drawn_sizes(train.iterdir()).min()):
+            store = segment(
+                data / "domain/superalloy/images",
+                train.with_suffix(".zarr"),
+                min_object=least,
+                **job,
+            )
+            table = store.objects
+            found = table[(table.label == SMALL_PRECIPITATES) & ~table.name.isin(store.trained_on)]
+            diameter = found.equivalent_diameter_area.median() / np.median(
+                np.sqrt(4 * drawn / np.pi)
+            )
+            print(
+                f"trained on {pair}, --min-object {least}: count {len(found)} against {len(drawn)} "
+                f"({len(found) / len(drawn) - 1:+.1%}), median diameter {diameter - 1:+.1%}"
+            )
 
 
 def guides(scratch, data):
