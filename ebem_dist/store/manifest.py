@@ -59,10 +59,6 @@ class Manifest(Mapping[str, Record]):
             record, status=last.status, cause=last.cause, crashed=last.crashed, paths=last.paths
         )
 
-    @property
-    def records(self) -> "Manifest":
-        return self
-
     def __contains__(self, name: object) -> bool:
         return name in self._latest
 
