@@ -12,7 +12,7 @@ from ebem_dist.mixture.summary import collapse, thin
 SIZE = 4096
 """The evidence for a valley grows with the sample. Of more rows, only so many are looked at, so
 that millions of rows do not make a class of every ripple."""
-_PER_COMPONENT = 100
+_PER_COMPONENT = 150
 """The sample is larger if that is needed to give the average component so many points."""
 _RARE = 16
 """A component that thinning leaves with fewer points is filled up with draws from itself."""

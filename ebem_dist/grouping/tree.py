@@ -14,7 +14,7 @@ from ebem_dist.grouping.parts import halves, lifted
 from ebem_dist.grouping.sample import Sample, usual_widths
 from ebem_dist.mixture.predictor import Predictor
 
-_SLOPE = 1.5
+_SLOPE = 2.5
 """How many times denser than a leaf in a valley its two sides are."""
 
 
