@@ -18,6 +18,7 @@ from measure import timed
 from sklearn.metrics.cluster import contingency_matrix
 
 from ebem_dist import EBEM
+from ebem_dist.analysis.scores import Confusion
 
 SETS = {"gvhd": ("none", 0), "cytof": ("arcsinh", None)}
 """Each set's transform, and the header line of its files."""
@@ -35,9 +36,10 @@ def f_measure(gates, labels):
     ends = np.cumsum([len(truth) for truth in gates])
     for truth, found in zip(gates, np.split(labels, ends[:-1]), strict=True):
         joint = contingency_matrix(truth[truth > 0], found[truth > 0])
-        sizes = joint.sum(axis=1)
-        best = (2 * joint / (sizes[:, None] + joint.sum(axis=0))).max(axis=1)
-        scores.append(np.average(best, weights=sizes))
+        classes, clusters = map(range, joint.shape)
+        scores.append(
+            Confusion(list(map(str, classes)), list(clusters), joint).scores({}).f_measure
+        )
     return np.mean(scores)
 
 

@@ -7,14 +7,15 @@ images/ and masks/ whose files sort alike.
 """
 
 import argparse
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.optimize import linear_sum_assignment
 
+from ebem_dist.analysis.scores import Confusion, count_pairs
 from ebem_dist.arrays import Array
 from ebem_dist.growth.fitting import Rows, fit
 from ebem_dist.growth.options import FitOptions
@@ -47,26 +48,20 @@ class Collection(NamedTuple):
         codes = masks @ 256 ** np.arange(masks.shape[-1])
         return cls(images, np.searchsorted(np.unique(codes), codes), SCORED[folder.name])
 
-    def overlaps(self, model: Predictor, images: list[int], strength: float) -> Array:
-        """The IoU of each true class with each of the model's, over these images together."""
-        joint = np.zeros((self.truth.max() + 1, model.classes))
-        for i in images:
-            found = smooth(self.features[i], None, model, strength) - 1
-            codes = self.truth[i] * model.classes + found
-            joint += np.bincount(codes.ravel(), minlength=joint.size).reshape(joint.shape)
-        return np.asarray(joint / (joint.sum(axis=0) + joint.sum(axis=1)[:, None] - joint))
+    def score(self, model: Predictor, images: list[int], strength: float, match: bool) -> float:
+        """The IoU over these images together. Classes are matched, or else in the truth's order."""
+        found = np.array([smooth(self.features[i], None, model, strength) - 1 for i in images])
+        pairs = count_pairs(self.truth[images], found)
+        confusion = Confusion.of(Counter({(str(a), b): n for (a, b), n in pairs.items()}))
+        known = {} if match else {true: int(true) for true in confusion.classes}
+        return float(confusion.by_class(confusion.matching(known))["iou"][self.scored].mean())
 
 
 def unlabelled(data: Collection, plan: FitOptions, strengths: list[float]) -> list[float]:
     rows, count = data.features.reshape(-1, data.features.shape[-1]), int(data.truth.max()) + 1
     model = fit(Rows(rows), replace(plan, min_components=count)).tree.cut(count)
-    scores = []
-    for strength in strengths:
-        overlaps = data.overlaps(model, list(range(len(data.truth))), strength)
-        matched, pairs = np.zeros(count), linear_sum_assignment(overlaps, maximize=True)
-        matched[pairs[0]] = overlaps[pairs]
-        scores.append(float(matched[data.scored].mean()))
-    return scores
+    images = list(range(len(data.truth)))
+    return [data.score(model, images, strength, match=True) for strength in strengths]
 
 
 def trained(data: Collection, plan: FitOptions, strengths: list[float]) -> list[float]:
@@ -77,9 +72,7 @@ def trained(data: Collection, plan: FitOptions, strengths: list[float]) -> list[
         outcome, owners = fit_classes([(rows, np.ones(len(rows))) for rows in classes], plan)
         model = replace(outcome.predictor, owners=owners)
         others = [j for j in range(len(data.truth)) if j != i]
-        scores.append(
-            [data.overlaps(model, others, s).diagonal()[data.scored].mean() for s in strengths]
-        )
+        scores.append([data.score(model, others, s, match=False) for s in strengths])
     return list(np.mean(scores, axis=0))
 
 
