@@ -18,8 +18,8 @@ _CHANCE = 3.5
 """A single axis's gap counts once it is so many standard deviations above a Gaussian's."""
 
 
-def least_gaussian(sample: Array) -> tuple[Array, float]:
-    """The least Gaussian JOINT_AXES of a set of uncorrelated axes, and the others' gaps.
+def least_gaussian(sample: Array) -> tuple[Array, Array]:
+    """The least Gaussian JOINT_AXES of a set of uncorrelated axes, and every axis's gap in order.
 
     The set is the principal axes, which show clusters that differ in many columns, or else the
     decorrelated columns, which show those that differ in a few.
@@ -34,7 +34,7 @@ def least_gaussian(sample: Array) -> tuple[Array, float]:
     scored = [(_plain_gaps(one), one) for one in sets]
     gaps, chosen = max(scored, key=lambda pair: pair[0].sum())
     order = np.argsort(-gaps, kind="stable")
-    return chosen[:, order[:JOINT_AXES]], float(gaps[order[JOINT_AXES:]].sum())
+    return chosen[:, order[:JOINT_AXES]], gaps[order]
 
 
 def outstanding_columns(sample: Array) -> Array:

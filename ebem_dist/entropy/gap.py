@@ -82,10 +82,14 @@ def _checked(x: ArrayLike, estimator: str) -> Array:
 
 
 def _gap(sample: Array, estimator: str, dtype: Any) -> float:
-    others = 0.0
-    if sample.shape[1] > JOINT_AXES:
-        sample, others = least_gaussian(sample)
-    return _on_gaussians(*sample.shape, estimator, dtype) - _read(sample, estimator, dtype) + others
+    own = np.empty(0)
+    if sample.shape[1] >= JOINT_AXES:
+        sample, own = least_gaussian(sample)
+    joint = _on_gaussians(*sample.shape, estimator, dtype) - _read(sample, estimator, dtype)
+    if not own.any():
+        return joint
+    # Both are lower bounds. Few points show thin humps along one axis better than in several.
+    return float(max(joint + own[JOINT_AXES:].sum(), own.sum()))
 
 
 def _read(sample: Array, estimator: str, dtype: Any) -> float:

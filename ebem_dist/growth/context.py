@@ -64,8 +64,9 @@ class FitContext:
         profile = Profile.of(summary)
         resolution = _resolution(summary, profile, options)
         coordinates = _coordinates(summary, profile, options, columns, resolution, wide)
-        blur = coordinates.variances(resolution)
-        floor = np.full(len(blur), 1e-14)
+        blur, kept = coordinates.variances(resolution), coordinates.frame.columns
+        # Missing values are found by inverting covariances, which must then be far from singular.
+        floor = np.full(len(blur), 1e-14 if profile.present[kept].min() > 1 - 1e-9 else 1e-6)
         if options.reg_covar is not None:
             floor = coordinates.variances(np.full(len(resolution), np.sqrt(options.reg_covar)))
         family = Family(COVARIANCES.get(options.covariance_type, COVARIANCES["full"]), blur, floor)

@@ -51,6 +51,14 @@ class Criterion:
         """About the least gain, in nats per point, for which a component is worth having."""
         return mdl_price(family, n)
 
+    def is_settled(self, survey: Survey) -> bool:
+        """Whether a few points have their given number of components, all Gaussian and of some size."""
+        count, d = survey.mixture.means.shape
+        if not self.fewest == count == self.most or survey.total > 1000:
+            return False
+        sizeable = survey.sizes.min() > max(survey.total / (4 * count), 2 * d + 6)
+        return bool(sizeable and (survey.gaps < 2 * survey.gap_errors).all())
+
     def suspects(self, survey: Survey) -> list[int]:
         """The components that may be split, likeliest first."""
         return survey.ranking

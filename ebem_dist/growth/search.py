@@ -159,6 +159,8 @@ class GrowthSearch:
     def _step(self, current: State, proposers: list[Proposer]) -> State | None:
         """Make all the moves that promise to pay. Failing that, let the likeliest ones race."""
         mixture = current.fit.mixture
+        if self.criterion.is_settled(self.survey(mixture)):
+            return None
         moves = self._proposals(mixture, proposers)
         profits = [move.gain - self._charge(move, mixture) for move in moves]
         order = np.argsort(profits, kind="stable")[::-1]

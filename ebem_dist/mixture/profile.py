@@ -166,23 +166,27 @@ def fill_limits(summary: Summary) -> Array:
     limits = np.tile([[-np.inf], [np.inf]], d)
     for j, column in enumerate(rows.T):
         values = np.unique(column[~np.isnan(column)]).astype(np.float64)
-        ordinary = _ordinary(values)
-        fills = values[abs(values) > _OVERFLOWING].tolist()
-        for value in (*values[: ordinary.start], *values[ordinary.stop :]):
-            low, high = values[ordinary][[0, -1]]
-            absurd = abs(value / 2 - low / 2) > 1e6 * (high - low)
-            if (
-                absurd
-                or _CUSTOMARY_FILL.fullmatch(f"{value:.10g}")
-                or _is_scattered(rows, j, value)
-            ):
-                fills.append(value)
-        for value in fills:
-            if value < (0 if abs(value) > _OVERFLOWING else values[ordinary.start]):
-                limits[0, j] = max(limits[0, j], value)
-            else:
-                limits[1, j] = min(limits[1, j], value)
+        below, above = _fills(values, rows, j)
+        limits[:, j] = max(below, default=-np.inf), min(above, default=np.inf)
     return limits
+
+
+def _fills(values: Array, rows: Array, column: int) -> tuple[list[float], list[float]]:
+    """Of a column's distinct values in order, the fill values below its data and above."""
+    usual = values[_ordinary(values)]
+    if 1 < len(values) < _FEWEST_LEVELS + 2:  # Among codes, a fill value is far larger than any.
+        usual = values[abs(values) <= 100 * max(abs(values).min(), 1)]
+    usual = usual[abs(usual) < _OVERFLOWING]
+    low, high = usual[[0, -1]] if len(usual) else (0, 0)
+    width = high - low if len(usual) >= _FEWEST_LEVELS else max(abs(low), abs(high), 1) * 1e9
+    fills = [
+        value
+        for value in values[(values < low) | (values > high)].tolist()
+        if abs(value / 2 - low / 2) > min(1e6 * width, _OVERFLOWING / 2)
+        or _CUSTOMARY_FILL.fullmatch(f"{value:.10g}")
+        or (len(usual) >= _FEWEST_LEVELS and _is_scattered(rows, column, value))
+    ]
+    return [value for value in fills if value < low], [value for value in fills if value > high]
 
 
 def _is_scattered(rows: Array, column: int, value: float) -> bool:

@@ -45,6 +45,10 @@ def test_known_entropies(estimator, d):
     assert entropy(x, estimator) == pytest.approx(gaussian + np.log(2), abs=0.3)
 
 
+def test_few_points_show_distant_humps_in_four_dimensions():
+    assert gaussianity_gap(naive.blobs(0, 100, [[0, 0, 0, 0], [20, 20, 0, 0]])[0]) > 1
+
+
 @pytest.mark.parametrize("d", [13, 100, 500])
 def test_the_gap_keeps_its_power_in_many_dimensions(d):
     spread, one_column = (

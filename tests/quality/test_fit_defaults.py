@@ -84,6 +84,12 @@ def test_fill_values_count_as_missing(fill, count):
     assert f"{fill:g}" in model.notes_[0]
 
 
+@pytest.mark.parametrize("fill", [-999, 9.96921e36])
+def test_a_fill_value_among_codes_counts_as_missing(fill):
+    x = np.c_[THREE, np.where(np.arange(3000) % 20, TRUTH % 2, fill)]
+    assert agrees(TRUTH, EBEM().fit_predict(x))
+
+
 def test_a_customary_fill_value_among_the_data_is_a_value():
     x = (THREE * 62).round()
     assert (x == 999).any()
