@@ -8,7 +8,7 @@ import click
 
 from ebem_dist.cli import analysis, export, jobs, report, stores
 from ebem_dist.cli.output import say
-from ebem_dist.engine.supervisor import supervise
+from ebem_dist.engine.supervisor import collect_less, supervise
 from ebem_dist.errors import EbemError, UsageError
 
 
@@ -66,6 +66,7 @@ def _complain(text: str) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
+    collect_less()
     try:
         if {"segment", "label", "fit", "run"} & {*sys.argv[1:2]}:
             supervise()

@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ebem_dist.engine.supervisor import died_twice
+from ebem_dist.engine.supervisor import collect_less, die_with_parent, died_twice
 
 Result = TypeVar("Result")
 _KEPT_SECONDS = 60.0
@@ -114,13 +114,12 @@ class _Child:
 
 def serve(descriptor: int, lifeline: int) -> None:
     """The child's program."""
+    die_with_parent(lifeline)
+    collect_less()
     import dask
     import fsspec
     from tblib import pickling_support
 
-    from ebem_dist.engine.supervisor import die_with_parent
-
-    die_with_parent(lifeline)
     pipe, lock, log = Connection(descriptor), threading.Lock(), logging.getLogger("ebem")
 
     class ToParent(logging.handlers.QueueHandler):

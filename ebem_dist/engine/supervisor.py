@@ -5,6 +5,8 @@ decoder can bring down all together. So the command works in a child process. If
 second one finds its lease, and goes on with worker processes, where the file fails alone.
 """
 
+import atexit
+import gc
 import math
 import os
 import signal
@@ -45,6 +47,15 @@ def died_twice(status: int) -> EbemError:
         f"The run was ended twice {cause}, from a crash or for lack of memory. "
         "Allow more memory, or use --processes and fewer --workers; finished work is kept."
     )
+
+
+def collect_less() -> None:
+    """For a process of our own. Python's search for cycles would take a tenth of a short job.
+
+    It walks all that the libraries and the listing hold: often while they are made, and at exit.
+    """
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def die_with_parent(pipe: int) -> None:

@@ -162,8 +162,20 @@ class Folder:
         self.declare_array(values.shape, values.shape, values.dtype)
 
     def read_array(self) -> Array:
+        """What `write_array` wrote is read without importing zarr, which would slow each summary."""
+        from numcodecs import Zstd
+
+        node = self.required_node()
+        shape, chunk = node["shape"], node["chunk_grid"]["configuration"]["chunk_shape"]
         with self.decoding():
-            return np.asarray(self.open_array()[...])
+            if shape != chunk or node["codecs"] != [_BYTES, _ZSTD, _CRC]:
+                return np.asarray(self.open_array()[...])
+            data = self.read(name := ".".join(["c", *"0" * len(shape)]))
+            if data is None or not is_intact(data):
+                raise Damaged(f"{self.url}/{name}", "is missing" if data is None else "is damaged")
+            values = np.empty(shape, np.dtype(node["data_type"]).newbyteorder("<"))
+            Zstd().decode(data[:-4], values)
+            return values
 
     def open_array(self, sparse: bool = False) -> Any:
         """A Zarr array that raises for a damaged chunk, and for a missing one unless `sparse`."""
