@@ -124,8 +124,7 @@ def test_a_pipeline_finds_what_was_drawn(path, tmp_path, monkeypatch, client):
     truth = INPUTS[path.stem](place)
     run(job, Progress(False), client)
     labels = np.ravel(open_store(job.output).labels()[...])
-    least = 0.9 if path.stem == "textures" else 0.95  # Its border may be off by one cell.
-    assert adjusted_rand_score(truth.ravel(), labels) > least
+    assert adjusted_rand_score(truth.ravel(), labels) > 0.95
 
 
 @pytest.mark.parametrize("path", PIPELINES, ids=lambda path: path.stem)

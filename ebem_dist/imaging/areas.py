@@ -54,6 +54,8 @@ class AreaOptions:
     scales: Sequence[float]
     """Of the smoothing, in cells."""
     shrinkage: float
+    margin: int = 0
+    """Cells along a border that the last fits leave out. A class that learnt them would spread."""
     temper: float = TEMPER
     floor: float = FLOOR
     seed: int = 0
@@ -88,11 +90,12 @@ def fit_areas(grids: Sequence[Array], axes: Array, options: AreaOptions) -> Area
             labels = cells.relabelled(labels, count)
     labels = labels if fallback is None else fallback
     for _ in range(_SETTLING):
-        labels = cells.relabelled(labels, count)
-    discriminants, mixture = cells.model(labels)
+        labels = cells.relabelled(labels, count, options.margin)
+    discriminants = cells.model(labels, options.margin)[0]
     reduction = Reduction.of(features, first.axes @ discriminants)
     rows = reduction.apply(features)
-    mixture = _gaussians(rows, labels)
+    inside = cells.interior(labels, options.margin)
+    mixture = _gaussians(rows[inside], labels[inside])
     brightness = mixture.means @ reduction.loadings.sum(axis=0)
     return Areas(reduction, mixture.replace(np.argsort(brightness, kind="stable")), rows)
 
@@ -137,16 +140,29 @@ class _Cells:
         rows = self._as_rows([blur(grid, options.scales[-1]) for grid in self._grids])
         return k_means(rows, max(_START, 2 * (options.count or 0), options.most), options.seed)
 
-    def model(self, labels: Array) -> tuple[Array, Mixture]:
-        """The axes that best tell these classes apart, and the classes on them."""
-        sizes, means = group_means(self._rows, labels)
-        axes = discriminant_axes(sizes, means, self._covariance, self._options.shrinkage)
-        axes = axes[:, : np.clip(len(sizes) - 1, 1, _AXES)]
-        return axes, _gaussians(self._rows @ axes, labels)
+    def interior(self, labels: Array, margin: int) -> Array | slice:
+        """The cells beyond a margin from any border, and all those of a class that is mostly margin."""
+        if not margin:
+            return slice(None)
+        near, pairs = np.zeros(len(labels), bool), self._neighbours
+        near[pairs[:, labels[pairs[0]] != labels[pairs[1]]]] = True
+        for _ in range(margin - 1):
+            near[pairs[:, near[pairs].any(axis=0)]] = True
+        return np.asarray(~near | (np.bincount(labels, near) > np.bincount(labels) / 2)[labels])
 
-    def relabelled(self, labels: Array, fewest: int) -> Array:
+    def model(self, labels: Array, margin: int = 0) -> tuple[Array, Mixture]:
+        """The axes that best tell these classes apart, and the classes on them."""
+        inside = self.interior(labels, margin)
+        rows, labels = self._rows[inside], labels[inside]
+        sizes, means = group_means(rows, labels)
+        covariance = rows.T @ rows / len(rows) if margin else self._covariance
+        axes = discriminant_axes(sizes, means, covariance, self._options.shrinkage)
+        axes = axes[:, : np.clip(len(sizes) - 1, 1, _AXES)]
+        return axes, _gaussians(rows @ axes, labels)
+
+    def relabelled(self, labels: Array, fewest: int, margin: int = 0) -> Array:
         """Classes may vanish here, but the labels stay if fewer than `fewest` would be left."""
-        (axes, mixture), options = self.model(labels), self._options
+        (axes, mixture), options = self.model(labels, margin), self._options
         posteriors = Predictor.of(mixture).predict(self._rows @ axes, probabilities=True)
         grids = self._on_grids(posteriors.probabilities, np.nan)
         scores = (relax(grid, options.scales, 1, options.temper, options.floor) for grid in grids)

@@ -23,6 +23,8 @@ class Extractor(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.low
     """The most cells to which classes are fitted."""
     SHRINKAGE: ClassVar[float] = 0.01
     """How far a covariance of these features is drawn towards a sphere before it is inverted."""
+    MARGIN: ClassVar[int] = 0
+    """Cells on each side of a border whose features are a blend of both sides."""
     DISTINCT: ClassVar[float] = 42.0
     """The cost of merging at which `--group auto` leaves two classes apart."""
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -59,6 +60,8 @@ class Texture(Extractor, frozen=True):
     """The σ, in cells, over which energies are averaged."""
     floor: float = 2e-4
     """Added to energies before their logarithm is taken."""
+
+    MARGIN: ClassVar[int] = 2
 
     def _scales(self, ndim: int) -> tuple[float, ...]:
         return self.scales if ndim == 2 else self.scales[:3]

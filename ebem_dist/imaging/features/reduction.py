@@ -125,6 +125,13 @@ def signal_axes(grids: Sequence[Array], lag: int, most: int, shrinkage: float = 
     return axes[:, ratios > _ABOVE_CHANCE * chance][:, :most]
 
 
+def autocorrelation(grids: Sequence[Array], axes: Array, lag: int) -> float:
+    """Between cells `lag` apart, on all these axes together: near 1 for areas, and 0 for speckle."""
+    differences = _differences(grids, lag) @ axes
+    variance = np.trace(axes.T @ moments(valid_cells(grids))[1] @ axes)
+    return float(1 - np.sum(differences**2) / max(len(differences), 1) / 2 / variance)
+
+
 def _differences(grids: Sequence[Array], lag: int) -> Array:
     """Up to about `_PAIRS` differences between cells `lag` apart, with 0 for missing values."""
     found, rng = [], np.random.default_rng(0)

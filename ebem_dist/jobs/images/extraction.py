@@ -14,9 +14,14 @@ from ebem_dist.errors import InputCrashed, InputEmpty, InputError, UsageError
 from ebem_dist.grouping.tree import ClassTree
 from ebem_dist.growth.fitting import Rows
 from ebem_dist.growth.result import FitResult, Step, Stop
-from ebem_dist.imaging.areas import AreaOptions, fit_areas
+from ebem_dist.imaging.areas import AreaOptions, Areas, fit_areas
 from ebem_dist.imaging.features import EXTRACTORS, SPACES, Features
-from ebem_dist.imaging.features.reduction import Reduction, signal_axes, valid_cells
+from ebem_dist.imaging.features.reduction import (
+    Reduction,
+    autocorrelation,
+    signal_axes,
+    valid_cells,
+)
 from ebem_dist.imaging.normalisation import Levels
 from ebem_dist.jobs.images.inputs import OpenedImage
 from ebem_dist.jobs.images.patches import Patch
@@ -29,6 +34,8 @@ MANY_BANDS = 16
 _SURVEYED_IMAGES = 24
 _MOST_TILES = 256
 _MOST_BAND_AXES = 24
+_RELATED = 0.4
+"""The autocorrelation that neighbours need to show the noise, and pixels 2 apart to form areas."""
 
 
 def check_name(settings: Settings) -> None:
@@ -165,19 +172,41 @@ def fit_to_grids(
             )
         scales, axes = extractor.smoothing(grids[0].ndim - 1), extractor.axes(grids)
         most = min(own.max_components, 64)
-        options = AreaOptions(own.k or count, most, extractor.DISTINCT, scales, extractor.SHRINKAGE)
+        options = AreaOptions(
+            own.k or count, most, extractor.DISTINCT, scales, extractor.SHRINKAGE, extractor.MARGIN
+        )
     else:
-        if not (axes := signal_axes(grids, 1, _MOST_BAND_AXES)).shape[1]:
+        axes = signal_axes(grids, 1, _MOST_BAND_AXES)
+        if not axes.size or autocorrelation(grids, axes, 1) < _RELATED:
             return features
-        if search or not count:
+        if search or not count or autocorrelation(grids, axes, 2) < _RELATED:
             return replace(features, reduction=Reduction.of(valid_cells(grids), axes[:, :12]))
         # With no floor, a small object of a distinct material holds out against its surroundings.
         options = AreaOptions(count, 32, 0, (6.0, 3.0), 0.01, temper=0.2, floor=0)
-    reduction, mixture, rows = fit_areas(grids, axes, replace(options, seed=own.seed))
-    features, predictor = replace(features, reduction=reduction), Predictor.of(mixture)
-    likelihood = float(predictor.log_densities(rows).mean())
-    step = Step("areas", likelihood, np.full(len(mixture), np.nan), mixture)
-    reason = "the number of classes was given" if options.count else "the classes left are distinct"
-    stop, tree = Stop.GIVEN if options.count else Stop.NO_GAIN, ClassTree.of_classes(predictor)
-    result = FitResult(predictor, [step], reason, "full", likelihood, stop=stop, tree=tree)
-    return FittedModel.of(result, features.names, features, Rows(rows).summary(own.seed))
+    return _model_of(
+        fit_areas(grids, axes, replace(options, seed=own.seed)), features, options.count
+    )
+
+
+def _model_of(areas: Areas, features: Features, count: int | None) -> FittedModel:
+    features, predictor = replace(features, reduction=areas.reduction), Predictor.of(areas.mixture)
+    found = predictor.predict(areas.rows, densities=True)
+    likelihood, used = float(found.log_densities.mean()), len(np.unique(found.labels))
+    notes = []
+    if used < (count or 2):
+        notes.append(
+            f"These features tell only {used} kind{'s' if used > 1 else ''} of area apart. "
+            "Try other --features, or mark some examples for --train-masks."
+        )
+    result = FitResult(
+        predictor,
+        [Step("areas", likelihood, np.full(len(areas.mixture), np.nan), areas.mixture)],
+        "the number of classes was given" if count else "the classes that are left are distinct",
+        "full",
+        likelihood,
+        stop=Stop.GIVEN if count else Stop.NO_GAIN,
+        tree=ClassTree.of_classes(predictor),
+        notes=tuple(notes),
+        doubtful=bool(notes),
+    )
+    return FittedModel.of(result, features.names, features, Rows(areas.rows).summary(0))

@@ -65,7 +65,7 @@ def test_texture_is_stored_and_labels_later_images_alike(job, tmp_path):
     store = job(images={"a": first}, features="texture", group=2, smooth=True, nodata=0)
     assert_array_equal(store.labels("a.tif")[:] == 0, first == 0)
     store = job(images={"b": second})
-    assert agreement(store, "b", truth) > 0.9
+    assert agreement(store, "b", truth) > 0.95
     assert np.mean(store.labels("a.tif")[:] == store.labels("b.tif")[:]) > 0.97
 
 
@@ -125,6 +125,19 @@ def test_many_bands_are_reduced_and_keep_a_small_material(job, settings):
     assert len(store.fitted("a.tif").names) < extraction.MANY_BANDS
     assert agreement(store, "a", truth) > 0.99
     assert len(np.unique(store.labels("a.tif")[:])) == 4
+
+
+@pytest.mark.parametrize("side", [1, 2])
+def test_many_bands_whose_materials_are_speckle_are_not_smoothed_away(job, side):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(5, size=(60 // side, 60 // side)).repeat(side, 0).repeat(side, 1)
+    cube = rng.uniform(500, 3000, (5, 20))[truth] + rng.normal(0, 30, (60, 60, 20))
+    assert agreement(job(images={"a": cube.astype(np.uint16)}, group=5), "a", truth) > 0.99
+
+
+def test_an_image_with_no_textures_says_so(job):
+    store = job(images={"a": np.full((64, 64), 7, np.uint8)}, features="texture")
+    assert "only 1 kind of area" in store.fitted().fit.notes[0]
 
 
 @pytest.mark.parametrize(
