@@ -4,8 +4,8 @@
 
 DATA_FOLDER holds texture/{outex,prague}, domain/{superalloy,isbi2012,ibsr,camvid}, each with
 images/ and masks/ (0 is unlabelled), and spectral/{indian_pines,salinas_a}. Every case is a whole
-job with --smooth. Constants were chosen on the even-indexed images, sorted by name, so `--half odd`
-scores the others. Without labels, classes are matched one to one: in each mosaic, and otherwise
+job with --smooth. `--half` scores the even or odd images, sorted by name; docs/features.md says
+which were held out. Without labels, classes are matched one to one: in each mosaic, and otherwise
 over the collection.
 """
 
@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from scipy.io import loadmat
-from scipy.optimize import linear_sum_assignment
 
 from ebem_dist import segment
+from ebem_dist.analysis.scores import Confusion, Scores, added, count_pairs
 from ebem_dist.arrays import Array
 
 
@@ -38,29 +38,16 @@ def read(path: Path) -> Array:
     return np.load(path) if path.suffix == ".npy" else np.asarray(Image.open(path))
 
 
-def confusion(labels: list[Array], truths: list[Array], match: bool = True) -> Array:
-    """(label, true class) counts over the labelled pixels, with each class's label on the diagonal."""
-    found, true = (
-        np.concatenate([one[truth > 0] for one, truth in zip(side, truths, strict=True)]).astype(
-            int
-        )
-        for side in (labels, truths)
-    )
-    size = max(found.max(), true.max()) + 1
-    counts = np.bincount(found * size + true, minlength=size**2).reshape(size, size)
-    if match:
-        counts = counts[linear_sum_assignment(-counts.T)[1]]
-    classes = counts.sum(axis=0) > 0
-    return np.vstack([counts[classes], counts[~classes]])[:, classes]
+def confusion(labels: list[Array], truths: list[Array]) -> Confusion:
+    """Over the labelled pixels of all these images."""
+    parts = (count_pairs(t[t > 0], found[t > 0]) for found, t in zip(labels, truths, strict=True))
+    return Confusion.of(added({(str(t), label): n for (t, label), n in p.items()} for p in parts))
 
 
-def accuracy(counts: Array) -> float:
-    return counts.trace() / counts.sum()
-
-
-def mean_iou(counts: Array) -> float:
-    hits = counts.diagonal()
-    return np.mean(hits / (counts.sum(axis=0) + counts.sum(axis=1)[: len(hits)] - hits))
+def scored(labels: list[Array], truths: list[Array], trained: bool = False) -> Scores:
+    """Trained labels are the masks' own values; others are matched one to one."""
+    counts = confusion(labels, truths)
+    return counts.scores(counts.matching({c: int(c) for c in counts.classes} if trained else {}))
 
 
 @dataclass
@@ -96,35 +83,25 @@ class Bench:
             own = [index for index, truth in enumerate(truths) if truth.max() == count]
             settings = {"features": features, "group": "auto" if auto else count, "seed": self.seed}
             maps = self.run([images[i] for i in own], per_image=True, **settings)[0]
-            scores += [
-                accuracy(confusion([m], [truths[i]])) for m, i in zip(maps, own, strict=True)
-            ]
+            scores += [scored([m], [truths[i]]).accuracy for m, i in zip(maps, own, strict=True)]
             found += [len(np.unique(labels)) for labels in maps]
         return f"accuracy {np.mean(scores):.3f}, least {min(scores):.3f}, classes {found}"
 
     def camvid(self) -> str:
         images, masks = (paths[self.half] for paths in self.files("domain/camvid"))
         maps = self.run(images, features="learned", group=11, seed=self.seed)[0]
-        return f"mean IoU {mean_iou(confusion(maps, [read(path) for path in masks])):.3f}"
+        return f"mean IoU {scored(maps, [read(path) for path in masks]).mean_iou:.3f}"
 
     def precipitates(self) -> str:
         images, masks = (paths[self.half] for paths in self.files("domain/superalloy"))
         maps = self.run(images, normalise=True, group=2, seed=self.seed)[0]
-        return f"mean IoU {mean_iou(confusion(maps, [read(p).clip(0, 2) for p in masks])):.3f}"
+        return f"mean IoU {scored(maps, [read(p).clip(0, 2) for p in masks]).mean_iou:.3f}"
 
     def brains(self) -> str:
         images, masks = (paths[self.half] for paths in self.files("domain/ibsr"))
         maps = self.run(images, nodata=0, normalise=True, group=3, seed=self.seed)[0]
-        pairs = list(zip(maps, map(read, masks), strict=True))
-        grey, white = (
-            np.mean(
-                [
-                    2 * ((a == k) & (b == k)).sum() / ((a == k).sum() + (b == k).sum())
-                    for a, b in pairs
-                ]
-            )
-            for k in (2, 3)
-        )
+        each = (confusion([m], [read(path)]) for m, path in zip(maps, masks, strict=True))
+        _, grey, white = np.mean([c.by_class({"2": 2, "3": 3})["dice"] for c in each], axis=0)
         return f"Dice grey {grey:.3f}, white {white:.3f}"
 
     def spectra(self, name: str) -> str:
@@ -134,7 +111,7 @@ class Bench:
             start = time.perf_counter()
             maps = self.run([cube], group=len(np.unique(truths[0])) - 1, seed=seed)[0]
             seconds.append(time.perf_counter() - start)
-            scores.append(accuracy(confusion(maps, truths)))
+            scores.append(scored(maps, truths).accuracy)
         return f"accuracy {np.mean(scores):.3f}, by seed {np.round(scores, 3)}, {np.median(seconds):.1f} s"
 
     def _training(self, name: str) -> tuple[list[Path], list[Array], list[int], list[int]]:
@@ -150,7 +127,7 @@ class Bench:
         for index in taught:
             shutil.copy(self.files(name)[1][index], masks)
         maps, store = self.run(images, train_masks=masks, seed=self.seed)
-        counts = confusion([maps[i] for i in others], [truths[i] for i in others], match=False)
+        scores = scored([maps[i] for i in others], [truths[i] for i in others], trained=True)
         # What more images add to a job: reading, features, labelling and writing, but not starting.
         spent = []
         for some in (images[:1], images[:1], images):
@@ -160,7 +137,7 @@ class Bench:
             spent.append(time.process_time() - start)
         seconds, model = (spent[2] - spent[1]) / (len(images) - 1), store.fitted()
         return (
-            f"mean IoU {mean_iou(counts):.3f}, {seconds:.3f} s of CPU an image; chose "
+            f"mean IoU {scores.mean_iou:.3f}, {seconds:.3f} s of CPU an image; chose "
             f"{type(model.features.extractor).__name__}, normalised {model.features.normalised}, "
             f"validation {model.classes.score:.3f}"
         )
@@ -184,8 +161,8 @@ class Bench:
         start = time.process_time()
         maps = [forest.predict(features(images[i])).reshape(truths[i].shape) for i in others]
         seconds = (time.process_time() - start) / len(others)
-        counts = confusion(maps, [truths[index] for index in others], match=False)
-        return f"mean IoU {mean_iou(counts):.3f}, {seconds:.3f} s of CPU an image"
+        scores = scored(maps, [truths[index] for index in others], trained=True)
+        return f"mean IoU {scores.mean_iou:.3f}, {seconds:.3f} s of CPU an image"
 
 
 CASES: dict[str, Callable[[Bench], str]] = {

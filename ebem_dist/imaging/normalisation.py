@@ -17,7 +17,7 @@ _SAME_SHARES = 0.25
 """The shoulders are trusted if they put the ends within this share of the contrast of their places."""
 _BLANK = 0.25
 """An input with under this share of the usual relative contrast shows a single material."""
-_COST_OF_TERM = 0.015
+_COST_OF_TERM = 0.008
 """Nats by which each term of the shading must lower the entropy of the values."""
 _BINS = 1024
 

@@ -127,9 +127,18 @@ def signal_axes(grids: Sequence[Array], lag: int, most: int, shrinkage: float = 
 
 def autocorrelation(grids: Sequence[Array], axes: Array, lag: int) -> float:
     """Between cells `lag` apart, on all these axes together: near 1 for areas, and 0 for speckle."""
-    differences = _differences(grids, lag) @ axes
-    variance = np.trace(axes.T @ moments(valid_cells(grids))[1] @ axes)
-    return float(1 - np.sum(differences**2) / max(len(differences), 1) / 2 / variance)
+    rows, rng = valid_cells(grids), np.random.default_rng(0)
+    first, second = (rows[rng.integers(len(rows), size=_PAIRS // 4)] for _ in range(2))
+    near, far = (
+        np.square(differences @ axes).sum(axis=1)
+        for differences in (_differences(grids, lag), np.nan_to_num(first - second))
+    )
+    limit = np.quantile(far, 0.99)  # Or a few faulty pixels would hold most of the variance.
+    return (
+        float(1 - near.clip(max=limit).mean() / far.clip(max=limit).mean())
+        if len(near) and limit
+        else 0.0
+    )
 
 
 def _differences(grids: Sequence[Array], lag: int) -> Array:
