@@ -11,7 +11,6 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from gmm_mml import GmmMml
 from measure import best, run_parts
 from PIL import Image
 from sklearn.datasets import load_iris
@@ -20,7 +19,7 @@ from sklearn.model_selection import cross_val_score
 from ebem_dist import EBEM, EBEMClassifier
 from ebem_dist.entropy import ESTIMATORS, gaussianity_gap
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/helpers"))
 from published import FIVE, OVERLAPPING, draw, four_classes
 
 MIXTURES = {"five": FIVE, "overlapping": OVERLAPPING}
@@ -34,6 +33,8 @@ def save(figure, name):
 
 
 def figueiredo_jain(x):
+    from gmm_mml import GmmMml
+
     np.random.seed(0)  # noqa: NPY002 - the only way to seed it
     with warnings.catch_warnings(action="ignore"):
         return GmmMml(kmax=12).fit(x).bestk
@@ -42,10 +43,7 @@ def figueiredo_jain(x):
 def mixtures(*_):
     """Draws out of 100 that give the right K: five components, four overlapping"""
     cases = [({}, scale, 0) for scale in (1e-5, 1, 1e5)] + [({}, 1, 0.02)]
-    variants = [("entropy", name) for name in list(ESTIMATORS)[1:]] + [
-        ("stop", "mmdl"),
-        ("stop", "mml"),
-    ]
+    variants = [("stop", "mmdl"), ("stop", "mml")]
     variants += [("split", "principal"), ("split", "spectral"), ("growth", "sequential")]
     for options, scale, outliers in cases + [(dict([pair]), 1, 0) for pair in variants]:
         right = [
@@ -147,4 +145,5 @@ def pictures(_, data):
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Only one component")
     run_parts(__doc__, mixtures, rivals, estimators, iris, sequential, pictures, data=True)

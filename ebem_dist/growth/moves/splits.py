@@ -35,7 +35,10 @@ def split(at: Position) -> Iterator[Move]:
         moves = list(_tried(at, chosen))
         yield from moves
         if at.stage.thorough and not any(move.measured and move.gain > at.price for move in moves):
-            yield from _tried(at, [k for k in suspects if k not in chosen])
+            # Failing those, try the three least Gaussian others, and all whose gap may be misread.
+            hope = survey.mixture.weights * (survey.gaps + survey.gap_errors)
+            others = [k for k in suspects if k not in chosen]
+            yield from _tried(at, [k for k in others if hope[k] > at.price or k in others[:3]])
 
 
 def _as_published(at: Position, k: int) -> Iterator[Move]:
