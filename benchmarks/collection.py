@@ -15,7 +15,7 @@ from typing import NamedTuple
 import imagecodecs
 import numpy as np
 import psutil
-from measure import EBEM_COMMAND, run_parts
+from measure import EBEM_COMMAND, process, run_parts
 from PIL import Image
 from skimage import data
 
@@ -42,15 +42,15 @@ def segment(*arguments):
     """The driver is the command's processes, less the workers that it spawns."""
     started, before = time.perf_counter(), _children_cpu()
     command = [*EBEM_COMMAND, "segment", *map(str, arguments), "--quiet"]
-    process, peak, cpu = psutil.Popen(command, stdout=subprocess.DEVNULL), 0, 0
-    while process.poll() is None:
+    driver, peak, cpu = psutil.Popen(command, stdout=subprocess.DEVNULL), 0, 0
+    while driver.poll() is None:
         with suppress(psutil.Error):
-            own = [p for p in (process, *process.children()) if p.cmdline() == command]
+            own = [p for p in (driver, *driver.children()) if p.cmdline() == command]
             peak = max(peak, sum(p.memory_info().rss for p in own))
             cpu = max(cpu, sum(sum(p.cpu_times()[:2]) for p in own))
         time.sleep(0.1)
-    if process.returncode:
-        sys.exit(f"{command} ended with status {process.returncode}")
+    if driver.returncode:
+        sys.exit(f"{command} ended with status {driver.returncode}")
     return Cost(time.perf_counter() - started, _children_cpu() - before, cpu, peak)
 
 
@@ -103,6 +103,26 @@ def packed(scratch):
     nightly(scratch, "packed")
 
 
+def thirty_thousand(scratch):
+    """30,000 such files, packed, through the command and through Python"""
+    write_crops(images := scratch / "images", range(30_000))
+    print(f"Command: {segment(images, '-o', scratch / 'a.zarr', '--layout', 'packed')}")
+    call = f"segment({str(images)!r}, {str(scratch / 'b.zarr')!r}, layout='packed')"
+    print(f"Python: {process(sys.executable, '-c', f'from ebem_dist import segment; {call}')}")
+
+
+def million(scratch):
+    """A million such files, packed: a hundred thousand, each under ten names"""
+    images, out = scratch / "images", scratch / "out.zarr"
+    write_crops(images / "0", range(100_000))
+    for copy in range(1, 10):
+        shutil.copytree(images / "0", images / str(copy), copy_function=os.link)
+    cost = segment(images, "-o", out, "--layout", "packed")
+    print(f"{cost}; the driver's CPU is {cost.driver_cpu / 1e3:.3f} ms an image")
+    print(f"  stages: {open_store(out).runs[-1]['seconds']}")
+    print(f"  nothing new: {segment(images, '-o', out)}")
+
+
 def per_task(_):
     """The driver's and scheduler's cost for a task that does nothing"""
     count = 4000
@@ -130,4 +150,4 @@ def per_byte(scratch):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, ome, packed, per_task, per_byte)
+    run_parts(__doc__, ome, packed, thirty_thousand, million, per_task, per_byte)
