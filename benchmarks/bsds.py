@@ -45,7 +45,7 @@ def label_maps(name: str, paths: list[Path]) -> list[Array]:
     if name in METHODS:
         return [METHODS[name](np.asarray(Image.open(path))) for path in paths]
     with tempfile.TemporaryDirectory() as scratch:
-        store = segment(paths, f"{scratch}/out.zarr", workers=1, **JOBS[name])
+        store = segment(paths, f"{scratch}/out.zarr", workers=1, processes=False, **JOBS[name])
         return [store.labels(path.name)[:] for path in paths]
 
 

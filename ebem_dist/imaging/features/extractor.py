@@ -17,7 +17,7 @@ class Extractor(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.low
     stride: int = 1
     """One feature vector stands for a cell of so many pixels along each axis."""
 
-    MEMORY: ClassVar[tuple[float, float]] = (120e6, 500e6)
+    MEMORY: ClassVar[tuple[float, float]] = (250e6, 800e6)
     """About the bytes that one block takes with its halo, in 2-D and in 3-D."""
     SAMPLE: ClassVar[int] = 1 << 17
     """The most cells to which classes are fitted."""
