@@ -1,4 +1,7 @@
-"""What each part of the search buys, and what entropy buys. Times are CPU seconds on one thread."""
+"""What each part of the search buys, and what entropy buys. Times are CPU seconds on one thread.
+
+The first part takes about two minutes.
+"""
 
 import sys
 import time
@@ -83,7 +86,8 @@ def search(_, data):
     names = SETS.split() + [f"battery/{path.name.split('.')[0]}" for path in battery]
     public, lengths = [tuple(load(data, name)) for name in names], {}
     fit(Rows(public[0][0]), FitOptions())
-    print("| |", " | ".join(f"{kind} ({len(cases)})" for kind, cases in mixtures().items()), "|")
+    kinds = " | ".join(f"{kind} ({len(cases)})" for kind, cases in mixtures().items())
+    print(f"| | {kinds} | ARI | better | worse | seconds |")
     for name, changes in VARIANTS.items():
         options, started = FitOptions(**changes), time.process_time()
         alone = replace(options, grouped=False)

@@ -29,8 +29,8 @@ def doubt(stop: Stop, count: int, options: FitOptions) -> str | None:
     if count < wanted:
         return (
             f"Only {count} of the {wanted} components that were asked for could be fitted: the data "
-            "have too few values that differ by more than the resolution. Ask for fewer, or give a "
-            "smaller --resolution."
+            "have too few rows, or too few that differ by more than the resolution. Ask for fewer, "
+            "or give a smaller --resolution."
         )
     if stop is Stop.CAP and count > 1:
         coarser = "--threshold" if options.stop in ("gap", "ratio") else "--penalty"

@@ -39,6 +39,11 @@ class FitOptions(Search):
     tuning: Tuning = field(default_factory=Tuning)
 
     @property
+    def moves_blindly(self) -> bool:
+        """Whether moves are the published ones, which start far from an optimum and often fail."""
+        return self.split != "likelihood" or self.growth != "split"
+
+    @property
     def projects(self) -> bool:
         """Whether wide data may be fitted in a projection."""
         return self.covariance_type == "auto" and not self.select_features

@@ -71,6 +71,7 @@ def on_sample(
     n = max(context.observations(weights), 2)
     # EM need only be exact enough to tell whether a component is worth its price.
     tol = max(options.tol, min(context.criterion.price(context.family, n) / 20, 10 * options.tol))
+    tol = options.tol if options.moves_blindly else tol
     careful = is_first and context.careful
     if options.pixels:
         tol = options.tol / 3 if careful else 10 * options.tol

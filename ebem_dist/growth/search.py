@@ -42,6 +42,8 @@ def may_pay(fresh: State, best: State) -> bool:
 
 @dataclass
 class GrowthSearch:
+    """The search on one stage's data. `on_better` sees each best state, and its gaps."""
+
     stage: Stage
     family: Family
     criterion: Criterion
@@ -67,11 +69,11 @@ class GrowthSearch:
         self._keep(self._state(name, fit))
         if not self.criterion.reconsiders:
             self._until_met()
-        elif not self.stage.thorough:
-            self._forward()
-        else:
+        elif self.stage.thorough:
             while self._backward(self._forward()) or self._afresh():
                 pass
+        elif self.best.count < self.criterion.most:
+            self._forward()
         if not self.best.fit.iterations:
             self.best = self._state(self.best.move, self.stage.converge(self.best.fit.mixture))
         return self.best
@@ -93,7 +95,8 @@ class GrowthSearch:
     def _forward(self) -> State:
         """The last state of the walk, which may lie beyond the best."""
         current, failures = self.best, 0
-        while failures < (self.options.tuning.patience if self.stage.thorough else 1):
+        patience = self.options.tuning.patience * (2 if self.options.moves_blindly else 1)
+        while failures < (patience if self.stage.thorough else 1):
             if (reached := self._step(current, FORWARD[self.options.growth])) is None:
                 break
             current = reached
@@ -134,7 +137,7 @@ class GrowthSearch:
                 return
             move = max(moves, key=lambda one: one.gain - max(one.needed, 0))
             if len(before.mixture) >= self.criterion.most:
-                self.capped = move.gain > move.needed / 2
+                self.capped = move.gain > move.needed / 2  # EM about doubles what a trial gains.
                 return
             fit = self._converge(self._make([move], before.mixture))
             reached = self._state(move.name, self._relocated(fit) if self.stage.careful else fit)
@@ -165,6 +168,8 @@ class GrowthSearch:
         profits = [move.gain - self._charge(move, mixture) for move in moves]
         order = np.argsort(profits, kind="stable")[::-1]
         paying = [moves[i] for i in order if moves[i].measured and profits[i] > 0]
+        if (wanted := (self.criterion.fewest - current.count) // 2) > max(len(paying), 8):
+            paying = [moves[i] for i in order[:wanted]]  # So many are asked for that any will do.
         if batch := self._batch(paying, current.count):
             reached = self._state(batch[0].name, self._converge(self._make(batch, mixture)))
             if self._is_better(reached, current) or not self.stage.thorough:

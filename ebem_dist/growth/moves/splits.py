@@ -25,7 +25,7 @@ def split(at: Position) -> Iterator[Move]:
             needed = at.criterion.needed_gain(survey, move.removed[0], move.added)
             if needed < math.inf:
                 yield move._replace(needed=needed)
-    elif not at.stage.screens:
+    elif not at.stage.screens or len(suspects) + 16 < at.criterion.fewest:
         yield from _tried(at, suspects)
     else:
         # The gap is the most that splits can gain on a component, so most need no trial.
