@@ -18,8 +18,8 @@ import numpy as np
 from ebem_dist import fs
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
+from ebem_dist.store.root import COPIED_INPUTS
 
-FOLDER = "inputs"
 _FINISHED = "staged"
 """The attribute that a Zarr copy gets last. It also tells the reader that the axes are NumPy's."""
 _CHUNK_BYTES = 1 << 24
@@ -29,7 +29,7 @@ _NUMERIC = "biuf"
 
 def stage(inputs: Any, output: str, *, images: bool, client: Any = None) -> list[str]:
     """The path of each input: its own, or that of its copy in the store at `output`."""
-    folder, paths = f"{fs.absolute(output)}/{FOLDER}", []
+    folder, paths = f"{fs.absolute(output)}/{COPIED_INPUTS}", []
     for one in _several(inputs):
         if isinstance(one, str | os.PathLike):
             paths.append(os.fspath(one))
@@ -49,7 +49,7 @@ def points_as_xarray(labels: Any, ids: Any, id_column: str | None, path: str) ->
 
     if id_column is None:
         return xr.DataArray(labels, dims="row", name="label")
-    if re.search(rf"/{FOLDER}/frame-\w+\.parquet$", path) and fs.look_up(path):
+    if re.search(rf"/{COPIED_INPUTS}/frame-\w+\.parquet$", path) and fs.look_up(path):
         with fs.open_binary(path) as stream:
             ids = pq.ParquetFile(stream).read([id_column])[0].to_numpy()
     return xr.DataArray(labels, {id_column: np.asarray(ids[:])}, [id_column], name="label")

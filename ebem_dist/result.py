@@ -214,7 +214,11 @@ class Store:
             return parts[0]
         import dask.array as da
 
-        return da.concatenate([_lazy(part) for part in parts])
+        parts = [_lazy(part) for part in parts]
+        if layer == "probabilities":  # A class that an update added has none in earlier results.
+            width = max(part.shape[1] for part in parts)
+            parts = [da.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts]
+        return da.concatenate(parts)
 
     def to_dask(self, name: str | None = None, *, layer: str = "labels", level: int = 0) -> Any:
         """The same as `layer`, as a Dask array with the store's chunks."""

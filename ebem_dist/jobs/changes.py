@@ -35,8 +35,8 @@ class Changes:
         return len(self.listed) - len(self.todo) - len(self.young)
 
 
-Validity = Callable[[str, str | None], bool]
-"""Whether the result of a file that has not changed can stay, given its generation and drift."""
+Validity = Callable[[str, str | None, bool], bool]
+"""Whether the result of a file that has not changed can stay, by its generation, drift and `learnt`."""
 
 
 def in_question(
@@ -52,8 +52,8 @@ def in_question(
     if not manifest:
         return [], entries, {}
     others, settled, names = {entry.name: entry for entry in entries}, [], []
-    columns = ("status", "generation", "drift", "fingerprint", "paths", "part", "query")
-    for name, status, generation, drift, stored, *where in manifest.fields(*columns):
+    columns = ("status", "generation", "drift", "learnt", "fingerprint", "paths", "part", "query")
+    for name, status, generation, drift, learnt, stored, *where in manifest.fields(*columns):
         entry = others.get(name)
         same = (
             entry
@@ -61,7 +61,7 @@ def in_question(
             and stored == fingerprint(entry)
             and address(entry) == tuple(where)
         )
-        if same and is_valid(generation, drift):
+        if same and is_valid(generation, drift, learnt):
             settled.append(others.pop(name))
         else:
             names.append(name)
@@ -83,7 +83,7 @@ def compare(
             young = running.min_age and entry.modified > newest
             (changes.young if young else changes.todo).append(entry)
         elif record.status in ("pending", "failed") or not is_valid(
-            record.generation, record.drift
+            record.generation, record.drift, record.learnt
         ):
             changes.todo.append(entry)
         elif record.status == "removed" or record.paths != address(entry)[0]:
@@ -92,7 +92,9 @@ def compare(
         if record.status == "removed" or record.paths != manifest[record.name].paths:
             row = _seen_again(record, record.paths)
             changes.rows.append(
-                row if is_valid(row.generation, row.drift) else replace(row, status="pending")
+                row
+                if is_valid(row.generation, row.drift, row.learnt)
+                else replace(row, status="pending")
             )
     if not running.allow_missing:
         changes.alarm = _alarm(manifest, unlisted.gone, running.prune)

@@ -5,16 +5,17 @@ under which it entered the store, also when its folder is moved or is listed bes
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from posixpath import commonpath
 
 from ebem_dist import fs
 from ebem_dist.errors import InputError
-from ebem_dist.sources.listing.entry import Entry, entry_of, look_up_input
+from ebem_dist.sources.listing.entry import Entry, files_of, listed_again, look_up_input
 from ebem_dist.store.folder import checksum
 from ebem_dist.store.format1 import NO_DIGEST
 from ebem_dist.store.records import Record
+from ebem_dist.store.root import COPIED_INPUTS
 
 _BLOCK, _BLOCKS = 1 << 18, 32
 """A file of up to so many blocks is digested whole. Of a larger one, so many are, evenly spread."""
@@ -29,16 +30,30 @@ def address(entry: Entry) -> Address:
 
 
 def digest(entry: Entry) -> str:
-    """The size and a checksum of a local file; otherwise nothing."""
-    if len(entry.paths) > 1 or fs.is_url(path := entry.paths[0]):
+    """The size and a checksum of a local file, stack or Zarr folder; otherwise nothing."""
+    if fs.is_url(path := entry.paths[0]):
         return ""
     try:
-        if entry.size <= _BLOCK * _BLOCKS:
-            return f"{entry.size}-{checksum(fs.read_bytes(path))}"
-        starts = ((entry.size - _BLOCK) * index // (_BLOCKS - 1) for index in range(_BLOCKS))
-        return f"{entry.size}-{checksum(b''.join(fs.read(path, at, at + _BLOCK) for at in starts))}"
-    except (InputError, OSError):  # A Zarr folder; or a file whose reader will say what is wrong.
+        if not entry.fingerprint.startswith(f"{entry.size}-"):  # That of one file begins so.
+            files = files_of(entry)
+            parts = [fs.read(own, 0, _BLOCK) for own in files[:: len(files) // _BLOCKS + 1]]
+        elif entry.size <= _BLOCK * _BLOCKS:
+            parts = [fs.read_bytes(path)]
+        else:
+            starts = ((entry.size - _BLOCK) * index // (_BLOCKS - 1) for index in range(_BLOCKS))
+            parts = [fs.read(path, at, at + _BLOCK) for at in starts]
+    except (InputError, OSError):  # Its reader will say what is wrong.
         return ""
+    return f"{entry.size}-{checksum(b''.join(parts))}"
+
+
+def _has_digest(record: Record) -> bool:
+    return record.digest not in ("", NO_DIGEST)
+
+
+def _may_be(record: Record, entry: Entry | None) -> bool:
+    """Whether nothing shows that the entry has other contents than the record's input had."""
+    return entry is not None and (not _has_digest(record) or record.digest == digest(entry))
 
 
 def identify(
@@ -47,8 +62,21 @@ def identify(
     """The entries in order of name, each under its name in the store or one that is not `taken`."""
     if not taken:
         return list(entries)
-    by_address = {(r.paths, r.part, r.query): r.name for r in records.values()}
-    names = [by_address.get(address(entry)) for entry in entries]
+    by_address: dict[Address, list[Record]] = defaultdict(list)
+    for record in sorted(records.values(), key=lambda record: record.status == "removed"):
+        by_address[record.paths, record.part, record.query].append(record)
+    # An archived input's place may be taken by another file, as in a folder that serves as an inbox.
+    names = [
+        next(
+            (
+                r.name
+                for r in by_address.get(address(e), ())
+                if r.status != "removed" or _may_be(r, e)
+            ),
+            None,
+        )
+        for e in entries
+    ]
     if None in names:
         listed = set(names)
         strays = _Strays(record for name, record in records.items() if name not in listed)
@@ -69,21 +97,21 @@ class _Strays:
         self._by_path: dict[str, Record] = {}
         self._claimed: set[str] = set()
         for record in (record for record in records if record.paths):
-            size = record.fingerprint.partition("-")[0] if record.digest else record.fingerprint
+            known = record.digest if _has_digest(record) else record.fingerprint
+            size = known.partition("-")[0] if record.digest else known
             self._by_size[fs.basename(record.paths[0]), size.partition("+")[0]].append(record)
-            self._by_path |= dict.fromkeys(record.paths, record)
+            if record.status != "removed":
+                self._by_path |= dict.fromkeys(record.paths, record)
 
     def claim(self, entry: Entry) -> str | None:
         """The name of the input that this is after a move, or after its stack gained or lost files."""
         paths, base = address(entry)[0], fs.basename(entry.paths[0])
-        sizes = dict.fromkeys(
-            (entry.fingerprint.partition("-")[0], entry.fingerprint.partition("+")[0])
-        )
+        sizes = dict.fromkeys((str(entry.size), entry.fingerprint.partition("+")[0]))
         alike = [record for size in sizes for record in self._by_size.get((base, size), ())]
         contents = digest(entry) if any(record.digest for record in alike) else ""
         moved = (r for r in alike if _same_contents(r, entry, contents) and _has_left(r, paths))
         stacks = (self._by_path[path] for path in paths if path in self._by_path)
-        restacked = (record for record in stacks if _is_restacked(record, entry, paths))
+        restacked = (record for record in stacks if _is_restacked(record, entry))
         for found in (moved, restacked):
             for record in found:
                 if record.name not in self._claimed and record.part == entry.part:
@@ -93,7 +121,7 @@ class _Strays:
 
 
 def _same_contents(record: Record, entry: Entry, contents: str) -> bool:
-    if record.digest not in ("", NO_DIGEST):
+    if _has_digest(record):
         return record.digest == contents
     # Format 1 knew an input by its name alone. Here its size must be the same too.
     by_name = record.digest == NO_DIGEST and record.name == entry.name
@@ -105,10 +133,18 @@ def _has_left(record: Record, paths: Sequence[str]) -> bool:
     return exists(record.paths[0]) is False or fs.resolve(record.paths[0]) == fs.resolve(paths[0])
 
 
-def _is_restacked(record: Record, entry: Entry, paths: Sequence[str]) -> bool:
-    if len(record.paths) == len(paths) == 1 or fs.basename(record.name) != fs.basename(entry.name):
-        return False
-    return not any(exists(path) for path in set(record.paths).difference(paths))
+def _is_restacked(record: Record, entry: Entry) -> bool:
+    is_stack = len(record.paths) > 1 or len(entry.paths) > 1
+    return is_stack and fs.basename(record.name) == fs.basename(entry.name)
+
+
+def left_out(entries: Iterable[Entry], records: Mapping[str, Record]) -> Iterator[tuple[str, str]]:
+    """Each stack that was listed without one of its files, though that is still there."""
+    for entry in entries:
+        if (record := records.get(entry.name)) and len(record.paths) > 1:
+            others = sorted(set(record.paths).difference(address(entry)[0]))
+            if len(others) < len(record.paths):
+                yield from ((entry.name, path) for path in others if exists(path))
 
 
 def _with_free_names(
@@ -167,18 +203,20 @@ class Unlisted:
 
 
 def locate_unlisted(
-    entries: Sequence[Entry], records: Mapping[str, Record], recheck: bool
+    entries: Sequence[Entry], records: Mapping[str, Record], store: str, recheck: bool
 ) -> Unlisted:
     """Inputs that are already marked as gone are looked for again only with `recheck`."""
     found, listed = Unlisted(), {entry.name for entry in entries}
     unlisted = [record for name, record in records.items() if name not in listed]
     moves = _moves(entries, records) if unlisted else set()
+    # Arrays that were given from memory lie in the store, and move with it.
+    copied = (path.rpartition(f"/{COPIED_INPUTS}/") for r in unlisted for path in r.paths[:1])
+    moves |= {(old + folder[:-1], store + folder[:-1]) for old, folder, _ in copied if folder}
     for record in unlisted:
-        states = (
-            {False}
-            if record.status == "removed" and not recheck
-            else set(map(exists, record.paths))
-        )
+        is_archived = record.status == "removed"
+        states = {False} if is_archived and not recheck else set(map(exists, record.paths))
+        if is_archived and True in states and _has_digest(record):
+            states = {_may_be(record, listed_again(record.name, record.paths))}
         if True in states:
             found.present.append(record)
         elif None in states:
@@ -206,8 +244,6 @@ def _followed(record: Record, moves: Iterable[tuple[str, str]]) -> tuple[str, ..
         paths = tuple(
             new + path.removeprefix(old) for path in record.paths if path.startswith(f"{old}/")
         )
-        if paths and exists(paths[0]) and (node := fs.look_up(paths[0])):
-            entry = entry_of(record.name, node)
-            if record.digest in ("", NO_DIGEST, digest(entry)):
-                return paths
+        if paths and exists(paths[0]) and _may_be(record, listed_again(record.name, paths)):
+            return paths
     return ()

@@ -47,8 +47,10 @@ class Recorder:
     revision: str = ""
     baseline: Baseline | None = None
     """What drift is judged against. None where each image has its own model."""
-    known_drift: Mapping[str, str] = field(default_factory=dict)
-    """From before a relabel, which does not make an input any more usual."""
+    learnt: bool = False
+    """Whether this run's model was made from the inputs that it labels."""
+    known_drift: Mapping[str, tuple[str, bool]] = field(default_factory=dict)
+    """`drift` and `learnt` from before a relabel, which does not make an input any more usual."""
 
     def pending(self, entries: Sequence[Entry]) -> bytes:
         """A row for each, so that a run that is killed leaves word of what is missing."""
@@ -66,10 +68,8 @@ class Recorder:
         }
         if record.status == "done":
             drift = self.baseline and self.baseline.drift(record.counts, record.unexplained)
-            facts |= {
-                "revision": self.revision,
-                "drift": drift or self.known_drift.get(record.name),
-            }
+            known, learnt = self.known_drift.get(record.name, (None, self.learnt))
+            facts |= {"revision": self.revision, "drift": drift or known, "learnt": learnt}
         return replace(record, **facts)
 
     def _identity(self, entry: Entry) -> dict[str, Any]:

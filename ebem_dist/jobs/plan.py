@@ -8,7 +8,7 @@ from typing import Any
 from ebem_dist.errors import EbemError, InputError, UsageError
 from ebem_dist.fs import redact
 from ebem_dist.jobs.changes import Changes, Validity, compare, in_question, provably_gone
-from ebem_dist.jobs.identity import Unlisted, address, exists, identify, locate_unlisted
+from ebem_dist.jobs.identity import Unlisted, address, exists, identify, left_out, locate_unlisted
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.kind import InputKind
 from ebem_dist.jobs.stored_settings import Resolved, resolve
@@ -72,11 +72,8 @@ def plan_run(job: Job, root: Root | None, scratch: Folder) -> RunPlan:
     if not kind.shares_model and (not job.labels or action == Action.UPDATE):
         asked = "--update continues" if job.labels else "ebem fit makes"
         raise UsageError(f"{asked} one model for all inputs. Use plain ebem segment for this.")
-    if not job.labels and manifest and action != Action.ADD:
-        raise UsageError(
-            "A new model from ebem fit would leave this store without its labels. "
-            "Choose another output, or use the command that made them."
-        )
+    if not job.labels and current:
+        _check_fit_again(job, action, current, manifest)
     resumed = current if action == Action.ADD else None
     if root and (building := root.building) and _continues(building, action, resolved):
         with suppress(Damaged):
@@ -88,7 +85,7 @@ def plan_run(job: Job, root: Root | None, scratch: Folder) -> RunPlan:
             f"{redact(', '.join(job.inputs))}. Check the path and any --include or --exclude patterns."
         )
     changes = _changes(job, kind, action, entries, manifest, _validity(action, current, resumed))
-    if action == Action.UPDATE and not changes.todo and resumed is None:
+    if action == Action.UPDATE and not changes.todo:
         action, resumed = Action.ADD, current
     return RunPlan(job, resolved, action, kind, manifest, changes, current, resumed)
 
@@ -105,19 +102,43 @@ def _action(settings: Settings, current: Generation | None) -> Action:
     return Action.RELABEL if relabels else Action.UPDATE if settings.running.update else Action.ADD
 
 
+def _check_fit_again(job: Job, action: Action, current: Generation, manifest: Manifest) -> None:
+    """`ebem fit` keeps no list of its inputs, so it can only keep a store's model or replace it."""
+    if manifest and action != Action.ADD:
+        raise UsageError(
+            "A new model from ebem fit would leave this store without its labels. "
+            "Choose another output, or use the command that made them."
+        )
+    if action == Action.UPDATE:
+        raise UsageError(
+            "ebem fit cannot tell which inputs are new. Use --update with ebem segment or "
+            "ebem label, or fit all inputs again with --refit."
+        )
+    was = {text.rstrip("/") for text in current.attributes.get("inputs") or ()}
+    if action != Action.FIT and was != {redact(text).rstrip("/") for text in job.inputs}:
+        raise UsageError(
+            f"{redact(job.output)} holds a model of other inputs. "
+            "Add --refit to replace it, or choose another output."
+        )
+
+
 def _continues(building: Generation, action: Action, resolved: Resolved) -> bool:
-    """Whether the same run began this generation, and was interrupted."""
-    return building.attributes["action"] == action and resolved.describes(building)
+    """Whether the same run began this generation, and was interrupted.
+
+    An update begins again, since its model must see whatever has arrived meanwhile.
+    """
+    same = building.attributes["action"] == action and resolved.describes(building)
+    return same and action != Action.UPDATE
 
 
 def _validity(action: Action, current: Generation | None, resumed: Generation | None) -> Validity:
     """Whether a record is as this run would make it. Results from before an update stay valid."""
     if current is None or action in (Action.FIT, Action.RELABEL):
-        return lambda generation, _: resumed is not None and generation == resumed.name
+        return lambda generation, *_: resumed is not None and generation == resumed.name
     oldest = number_of(current.attributes["lineage"])
 
-    def is_valid(generation: str, drift: str | None) -> bool:
-        to_learn = drift and action == Action.UPDATE and generation != (resumed and resumed.name)
+    def is_valid(generation: str, drift: str | None, learnt: bool) -> bool:
+        to_learn = drift and not learnt and action == Action.UPDATE
         return number_of(generation) >= oldest and not to_learn
 
     return is_valid
@@ -134,7 +155,12 @@ def _changes(
     running, covers_all = kind.settings.running, action in (Action.FIT, Action.RELABEL)
     settled, entries, records = in_question(manifest, entries, kind.fingerprint, is_valid)
     entries = identify(entries, records, manifest)
-    unlisted = locate_unlisted(entries, records, recheck=covers_all or running.prune)
+    for name, path in () if running.allow_missing else left_out(entries, records):
+        raise UsageError(
+            f"The stack {name} has {path}, which this run's paths and patterns leave out. Give all "
+            "of the stack, or pass --allow-missing to label it anew without such files."
+        )
+    unlisted = locate_unlisted(entries, records, str(kind.output), covers_all or running.prune)
     replaced: list[Record] = []
     if covers_all:
         entries, replaced = _with_unlisted(kind, [*settled, *entries], unlisted, manifest)
@@ -142,7 +168,8 @@ def _changes(
         unlisted = replace(unlisted, present=[])
     changes = compare(manifest, entries, unlisted, kind.fingerprint, is_valid, running)
     changes.listed = [*settled, *entries]
-    changes.rows += [Record(record.name, "", "forgotten") for record in replaced]
+    cause = "its files are now part of other inputs"
+    changes.rows += [Record(r.name, "", "skipped", cause) for r in replaced]
     if covers_all and changes.alarm:
         raise EbemError(changes.alarm)
     if running.prune and not changes.alarm:

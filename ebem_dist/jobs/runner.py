@@ -166,9 +166,8 @@ class Runner:
 
             assert plan.current is not None
             with self._progress.stage("Fitting"):
-                successor = update(
-                    plan.current, self._root.manifest, self._pieces(self._inputs), self._map
-                )
+                pieces = self._pieces(filter(self._brings_news, self._inputs))
+                successor = update(plan.current, self._root.manifest, pieces, self._map)
             self._drift_before_update = successor.drifting
         else:
             if model is None and self._kind.shares_model:
@@ -177,7 +176,14 @@ class Runner:
                 model, plan.settings, plan.current, refitted=plan.action == Action.FIT
             )
         self._kind.notes += successor.notes
+        if plan.action == Action.FIT and (edits := plan.resolved.given_edits):
+            self._root.commit(edits=self._root.state["edits"] | {generation.name: edits})
         generation.settle(successor.model, self._kind.branches(), **successor.attributes)
+
+    def _brings_news(self, name: str) -> bool:
+        """False for a file that was only touched or copied, unless it has drift still to learn."""
+        old, contents = self._plan.manifest.result(name), self._ledger.entries[name][1]
+        return not (old and contents and old.digest == contents) or (old.drifts and not old.learnt)
 
     def _fit(self, generation: Generation) -> FittedModel:
         """An input that turns out to be unreadable is dropped, and the fit begins again."""
@@ -235,20 +241,23 @@ class Runner:
 
     def _label(self, generation: Generation) -> None:
         plan, ledger, known = self._plan, self._ledger, generation.attributes.get("baseline", {})
-        # The inputs of the run that completes a generation are to show what is usual.
-        baseline = Baseline(**known) if generation.attributes.get("has_baseline") else Baseline()
+        relabels = plan.action == Action.RELABEL
+        # The inputs of a fit or an update are not judged: they are to show what is usual.
+        judges = relabels or generation.attributes.get("has_baseline")
+        baseline = Baseline(**known) if judges else Baseline()
         edits = Edits.of(self._root, generation.name)
         unnamed = [n for n in known.get("unnamed", ()) if n not in edits.names | edits.joins]
-        drifts = plan.manifest.fields("drift") if plan.action == Action.RELABEL else ()
+        drifts = plan.manifest.fields("drift", "learnt") if relabels else ()
         recorder = replace(
             self._recorder,
             baseline=replace(baseline, unnamed=unnamed) if generation.labels else None,
-            known_drift={name: cause for name, cause in drifts if cause},
+            learnt=plan.action in (Action.FIT, Action.UPDATE) and not plan.resolved.given_model,
+            known_drift={name: (cause, learnt) for name, cause, learnt in drifts if cause},
         )
         self._kind.unopened = ()
         stage = Labelling(self._root, generation, self._kind, self._cluster, ledger, recorder)
         stage.run(self._inputs, self._unopened, plan.manifest, self._unit)
-        if cause := baseline.shift(ledger.everything):
+        if not relabels and (cause := baseline.shift(ledger.everything)):
             made = (self._root.manifest[entry.name] for entry in plan.changes.todo)
             flagged = [replace(r, drift=cause) for r in made if r.status == "done" and not r.drift]
             ledger.absorb(
@@ -278,6 +287,8 @@ class Runner:
         if usual.inputs or self._ledger.counts["done"]:
             noise = next((one.number for one in generation.labels if not one.components), 0)
             known = Baseline(**generation.attributes.get("baseline", {}) | {"noise": noise})
+            if plan.action == Action.RELABEL:  # It has gone over the known inputs again.
+                known = known.first(0)
             generation.change(
                 baseline=asdict(known + usual if generation.labels else known), has_baseline=True
             )

@@ -28,6 +28,8 @@ class Resolved:
     """A digest of the training masks."""
     given_model: FittedModel | None
     """That of --model. It has its legend only if that is the one asked for."""
+    given_edits: dict[str, Any]
+    """The names and joins that `ebem classes` gave to that legend."""
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -58,7 +60,9 @@ def resolve(job: Job, current: Generation | None) -> Resolved:
         kept = (
             (source.settings.reading() | kept) if not refits else (kept | source.settings.reading())
         )
-    if current is None and (given.get("k") or (model and source.settings.fitting.k)):
+    if model and refits:
+        kept["group"] = source.settings.labelling.group
+    elif current is None and given.get("k"):
         kept["group"] = ()  # Whoever asks for exactly so many components expects so many labels.
     settings = Settings.of(job.kind, kept | given)
     training = current.attributes.get("training") if current else None
@@ -74,7 +78,9 @@ def resolve(job: Job, current: Generation | None) -> Resolved:
     settings.check(given)
     if model and source.settings.labelling.group != settings.labelling.group:
         model = model.without_legend()
-    return Resolved(settings, resolved, training, model)
+    return Resolved(
+        settings, resolved, training, model, source.edits if model and model.legend else {}
+    )
 
 
 def _refuse_changes(

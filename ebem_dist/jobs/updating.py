@@ -55,7 +55,9 @@ def update(
         if name in current.attributes
     }
     if not found:
-        return Successor(model, kept, ["No new input could be read, so the model is as it was."])
+        return Successor(
+            model, kept, ["No input with new contents could be read, so the model is as it was."]
+        )
     baseline, names = Baseline(**kept.get("baseline", {})), sorted(found)
     counts = [
         np.sum([one.counts for one in found[name]], axis=0).round().astype(int).tolist()

@@ -52,6 +52,11 @@ class Baseline:
             self, inputs=self.inputs + other.inputs, sums=sums, squares=squares, highest=highest
         )
 
+    def first(self, shares: int) -> "Baseline":
+        """With only so many of the shares. The first does not depend on the labels."""
+        kept = {name: getattr(self, name)[:shares] for name in ("sums", "squares", "highest")}
+        return replace(self, inputs=self.inputs if shares else 0, **kept)
+
     def drift(self, counts: Sequence[int], unexplained: int) -> str | None:
         """How an input with these counts by label is unusual, or None if it is not."""
         valid = max(sum(counts[1:]), 1)

@@ -128,7 +128,11 @@ def _new_components(predictor: Predictor, batch: Batch, strange: Array, pixels: 
     candidates = strange & batch.drifts[batch.inputs]
     fewest, found = predictor.reduced.dimension + 10, np.full(len(strange), -1)
     if candidates.sum() >= fewest:
-        rows = predictor.coordinates(batch.rows[candidates])
+        rows = batch.rows[candidates]
+        if predictor.projection:
+            rows = predictor.coordinates(rows)
+        else:  # Missing values stay missing: the old components would fill them in wrongly.
+            rows = predictor.prepare(rows)[:, predictor.columns]
         options = FitOptions(
             max_components=_MOST_NEW, pixels=pixels, stop="gap" if pixels else "mdl", grouped=False
         )

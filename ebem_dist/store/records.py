@@ -48,6 +48,8 @@ class Record:
     """How the input is unlike those that the model knows."""
     areas: tuple[float, ...] = ()
     """By label number, in `area_unit`, where pixels differ in their area on the ground."""
+    learnt: bool = False
+    """Whether a fit or an update has taken it in, so that no update need do so again."""
 
     @property
     def folder(self) -> str:

@@ -24,9 +24,7 @@ class Edits:
 
     @classmethod
     def of(cls, root: Root, generation: str) -> "Edits":
-        if not (edits := root.state["edits"]) or not generation:
-            return cls()
-        own = edits.get(root.generation(generation).attributes["numbering"], {})
+        own = root.generation(generation).edits if root.state["edits"] and generation else {}
         return cls(**{key: {int(n): v for n, v in own[key].items()} for key in own})
 
     def joining(self, numbers: Sequence[int]) -> "Edits":

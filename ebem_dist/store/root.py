@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from ebem_dist.model.record import FittedModel
 
 FORMAT = 2
+COPIED_INPUTS = "inputs"
+"""The folder of a store that holds the arrays and frames that were given from memory."""
 _BLANK: dict[str, Any] = {
     "format": FORMAT,
     "current": None,
@@ -61,6 +63,11 @@ class Generation:
     @property
     def labels(self) -> list[Label]:
         return [Label(**label) for label in self.attributes.get("labels", ())]
+
+    @property
+    def edits(self) -> dict[str, Any]:
+        """What `ebem classes` changed of its labels, as the root keeps it."""
+        return dict(self._root.state["edits"].get(self.attributes["numbering"], {}))
 
     @property
     def is_ready(self) -> bool:
@@ -140,7 +147,9 @@ class Root:
         if state is None:
             try:
                 taken = [
-                    n for n in folder.children() if not n.endswith(".partial") and n != "inputs"
+                    n
+                    for n in folder.children()
+                    if not n.endswith(".partial") and n != COPIED_INPUTS
                 ]
             except NotADirectoryError:
                 taken = [METADATA]

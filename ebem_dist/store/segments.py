@@ -151,6 +151,7 @@ def _schema() -> Any:
     import pyarrow as pa
 
     whole, text, real = pa.int64(), pa.string(), pa.float64()
-    types = {"offset": whole, "unexplained": whole, "components": whole, "crashed": pa.bool_()}
+    types = {"offset": whole, "unexplained": whole, "components": whole}
+    types |= {"crashed": pa.bool_(), "learnt": pa.bool_()}
     types |= dict(zip(_LISTS, map(pa.list_, (text, whole, whole, real, real)), strict=True))
     return pa.schema([(name, types.get(name, text)) for name in _DEFAULTS])

@@ -126,3 +126,44 @@ def test_signed_urls_keep_their_results(run, photos, out):
         finally:
             server.shutdown()
     assert not [p for p in out.rglob("*") if p.is_file() and b"secret" in p.read_bytes()]
+
+
+def test_another_file_in_the_place_of_an_archived_one_is_a_new_input(run, tmp_path):
+    run(inbox := day(tmp_path / "inbox", 0, 1))
+    (inbox / "0.png").rename(tmp_path / "archived.png")
+    run(inbox)
+    seeds = {"0.png": 0, "1.png": 1, "inbox/0.png": 10}
+    for settings in ({}, {}, {"confidence": True}):
+        store = run(day(inbox, 10) if not settings else inbox, **settings)
+        assert_shows(store, seeds)
+        assert store.archived == ["0.png"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"confidence": True}], ids=["add", "relabel"])
+def test_a_pattern_does_not_shrink_a_stack_unasked(run, tmp_path, settings):
+    day(tmp_path / "in/volume", 0, 1, 2)
+    run(tmp_path / "in", stack="slices")
+    with pytest.raises(EbemError, match=r"stack volume has .*2\.png.*--allow-missing"):
+        run(tmp_path / "in", exclude=["*2.png"], **settings)
+    store = run(tmp_path / "in", exclude=["*2.png"], allow_missing=True, **settings)
+    assert store.names == ["volume"]
+    assert [record.shape[0] for record in (*store.history("volume"), store.record("volume"))] == [
+        3,
+        2,
+    ]
+
+
+def test_a_copied_stack_is_the_same_input(run, tmp_path):
+    day(tmp_path / "in/volume", 0, 1, 2)
+    run(tmp_path / "in", stack="slices")
+    shutil.copytree(tmp_path / "in", tmp_path / "disk/in", copy_function=shutil.copyfile)
+    shutil.rmtree(tmp_path / "in")
+    store = run(tmp_path / "disk/in")
+    assert (store.names, store.archived) == (["volume"], [])
+
+
+def test_arrays_from_memory_move_with_their_store(client, out, tmp_path):
+    [first] = segment([picture(0)[0]], out, client=client).given
+    moved = shutil.move(out, tmp_path / "moved.zarr")
+    store = segment([picture(1)[0]], moved, client=client, group=2)
+    assert (len(store.names), store.archived, store.is_current(first)) == (2, [], True)

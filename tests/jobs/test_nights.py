@@ -1,5 +1,8 @@
 """Scheduled runs: drift is seen, --update takes it in, and label numbers keep their meaning."""
 
+import os
+import shutil
+
 import numpy as np
 import pytest
 from conftest import COLOURS, ebem, picture, write_photos
@@ -7,7 +10,7 @@ from naive import blobs
 from numpy.testing import assert_allclose, assert_array_equal
 from runs import save
 
-from ebem_dist import EBEM, EbemError, edit_classes, label, segment
+from ebem_dist import EBEM, EbemError, edit_classes, fit, label, segment
 from ebem_dist.jobs.images import inputs as image_inputs
 
 VIOLET = np.array([[150, 20, 220]])
@@ -167,3 +170,67 @@ def test_a_refit_keeps_named_groups_and_flags_what_is_in_none(run, photos, out):
     edit_classes(out, joins=[[1, 5]])
     save(photos / "next.png", image)
     assert "named class" not in str(run(group=groups).record("next.png").drift)
+
+
+@pytest.mark.parametrize("settings", [{"confidence": True}, {"group": 2}], ids=str)
+def test_a_relabel_judges_the_inputs_that_came_with_it(run, photos, settings):
+    run()
+    image, _ = picture(9)
+    image[: len(image) // 14] = VIOLET  # Too little to be drift without the known inputs.
+    save(photos / "new.png", image)
+    assert run(**settings).drifting == ["new.png"]
+
+
+def test_no_input_is_learnt_twice(run, photos):
+    run(group=["dark=1,2", "light=3,4"])
+    save(photos / "new.png", picture(9, colours=np.r_[COLOURS, VIOLET])[0])
+    store = run(refit=True)
+    assert store.drifting == ["new.png"]  # Until its new label has a name.
+    total = store.fitted().total
+    for path in sorted(photos.rglob("*.png"))[:2]:
+        os.utime(path, (1, 1))
+    assert [run(update=True).fitted().total for _ in range(2)] == [total, total]
+
+
+def write_blobs(path, centres):
+    path.parent.mkdir(exist_ok=True)
+    rows = np.repeat(centres, 300, axis=0) + np.random.default_rng(0).normal(
+        size=(300 * len(centres), 2)
+    )
+    np.savetxt(
+        path, np.c_[rows, np.full(len(rows), 50)], delimiter=",", header="x,y,w", comments=""
+    )
+
+
+def test_an_update_of_points_has_weights_and_one_table_of_probabilities(tmp_path, out, client):
+    write_blobs(tmp_path / "in/a.csv", [[0, 0], [20, 0]])
+    label(tmp_path / "in", out, client=client, weight_column="w", probabilities=True)
+    write_blobs(tmp_path / "in/b.csv", [[0, 0], [20, 0], [0, 20]])
+    store = label(tmp_path / "in", out, client=client, update=True)
+    assert store.fitted().total == pytest.approx(50 * 1500)
+    assert_array_equal(np.argmax(store.layer("probabilities"), axis=1) + 1, store.labels())
+
+
+def test_a_new_cluster_with_missing_values_is_one_component():
+    rows = np.repeat([[0, 0], [20, 0], [10, 20]], 700, axis=0)
+    rows = rows + np.random.default_rng(0).normal(size=rows.shape)
+    rows[::7, 0] = np.nan
+    assert EBEM().fit(rows[:1400]).partial_fit(rows[1400:]).n_components_ == 3
+
+
+def test_a_model_brings_its_classes_and_their_names(run, photos, out, tmp_path, client):
+    run(group=["dark=1,2", "light=3,4"])
+    source = edit_classes(out, names={1: "soil"})
+    applied = segment(photos, tmp_path / "applied.zarr", client=client, model=out)
+    assert (applied.legend(), applied.totals) == (source.legend(), source.totals)
+    other = segment(photos, tmp_path / "other.zarr", client=client, model=out, group="none")
+    assert [one.name for one in other.legend()] == [f"component {n}" for n in (1, 2, 3, 4)]
+
+
+def test_fit_refuses_what_it_would_ignore(photos, out, tmp_path, client):
+    digest = fit(photos, out, client=client).fitted().digest
+    assert fit(photos, out, client=client).fitted().digest == digest
+    with pytest.raises(EbemError, match="cannot tell which inputs are new"):
+        fit(photos, out, client=client, update=True)
+    with pytest.raises(EbemError, match=r"model of other inputs\. Add --refit"):
+        fit(shutil.copytree(photos, tmp_path / "other"), out, client=client)

@@ -67,7 +67,8 @@ class Points(InputKind[Table]):
                 train_column=own.train_column,
             )
         else:
-            self._selection = selection_for(model.names, tables, own.columns, id_column)
+            weights = own.weight_column if self.settings.running.update else None
+            self._selection = selection_for(model.names, tables, own.columns, id_column, weights)
         self.notes += dict.fromkeys(note for table in tables for note in table.notes)
         self.notes += _passed_over_notes(self._selection)
         bases = Counter(table.basis for table in tables if table.basis)

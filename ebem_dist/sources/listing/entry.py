@@ -113,6 +113,13 @@ def look_up_input(path: str) -> Node | None:
     return node and node._replace(path=path, size=0)
 
 
+def files_of(entry: Entry) -> list[str]:
+    """Its paths, with a Zarr folder's files in place of the folder."""
+    if len(entry.paths) == 1 and (node := look_up(entry.paths[0])) and node.is_folder:
+        return sorted(file.path for file in _files_below(node.path, {resolve(node.path)}))
+    return list(entry.paths)
+
+
 def _files_below(folder: str, seen: set[str]) -> Iterator[Node]:
     for node in children(folder):
         if not node.is_folder:

@@ -127,13 +127,16 @@ def selection_for(
     tables: Sequence[Table],
     columns: Sequence[str],
     id_column: str | None,
+    weight_column: str | None = None,
 ) -> Selection:
     """The columns for a fitted model: its own by name, unless `columns` gives others to stand in."""
     try:
-        selection = choose_columns(tables, columns=columns or model_names, id_column=id_column)
+        selection = choose_columns(
+            tables, columns=columns or model_names, id_column=id_column, weight_column=weight_column
+        )
     except InputError:  # `check_table` then tells each table what it lacks.
         is_asked = id_column is not None
-        selection = Selection(tuple(columns or model_names), None, id_column, {}, is_asked)
+        selection = Selection(tuple(columns or model_names), weight_column, id_column, {}, is_asked)
     if len(selection.features) != len(model_names):
         raise UsageError(
             f"--columns names {len(selection.features)} columns, and the model needs "
