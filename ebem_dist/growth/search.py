@@ -35,9 +35,12 @@ class State(NamedTuple):
 
 
 def may_pay(fresh: State, best: State) -> bool:
-    """Whether a reseeded fit is worth pruning. Half its extra penalty counts, as some will go."""
+    """Whether a reseeded fit is worth pruning, which will remove some of its components.
+
+    So only half its extra penalty counts, or a third if it has many times as many.
+    """
     gain = fresh.fit.log_likelihood - best.fit.log_likelihood
-    return gain > fresh.cost.length - best.cost.length
+    return gain * (2 if fresh.count > 4 * best.count else 1) > fresh.cost.length - best.cost.length
 
 
 @dataclass

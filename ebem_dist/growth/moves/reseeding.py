@@ -28,6 +28,6 @@ def seeds(survey: Survey, family: Family, observations: float, most: int) -> Mix
     if count < 3 or survey.gaussianity < max(1.5 * error, price):
         return None
     rows, weights = thin(*survey.pooled(), 1 << 14, survey.rng)
-    wanted = min(count + survey.gaussianity / price, 4 * count)
+    wanted = min(count + survey.gaussianity / price, 6 * count)
     affordable = max(len(rows) // (5 * family.component_parameters), count)
     return compact(rows, weights, min(int(wanted), affordable, most, len(rows)), family, survey.rng)
