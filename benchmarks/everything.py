@@ -1,4 +1,4 @@
-"""Every benchmark in turn, for about an hour: python benchmarks/everything.py DATA_FOLDER"""
+"""Every benchmark in turn, for about two hours: python benchmarks/everything.py DATA_FOLDER"""
 
 import subprocess
 import sys
@@ -18,6 +18,16 @@ if __name__ == "__main__":
         "faults": [],
         "bsds": [data / "bsds500", "--half", "odd"],
         "laboratory": [data / "domain"],
+        "battery": [data, "--seeds", "5"],
+        "cytometry": [data, "--seeds", "8"],
+        "robustness": [data],
+        "ablation": [data],
+        "features": [data],
+        "drift": [data],
+        "objects": [data],
+        "formats": [data, "--export"],
+        "tables": [data],
+        "report": [data],
         "options": [],
     }
     for name, arguments in scripts.items():

@@ -36,11 +36,14 @@ repeated, and is a list elsewhere.
 
 A job file is TOML with `command` (`"segment"`, `"label"` or `"fit"`), `inputs`, `output` and any
 settings; `pipelines/` has examples. Its paths are relative to the current folder. Inputs and flags
-given to `ebem run` override it, and there each switch has an opposite such as `--no-smooth`.
+given to `ebem run` override it.
+
+A store remembers the settings of its model, labels and measurements, so one that is left out
+[stays as it was](nightly.md#the-rules). Each such switch has an opposite, such as `--no-smooth`.
 
 The command line also has `--dry-run`, `--quiet` and `--log-json`. Its exit status is 0 when all is
-done, 3 when some inputs failed and are listed, 2 for wrong usage, 1 for failure, and 130 or 143
-when stopped by a signal.
+done, 1 for failure, 2 for wrong usage, 3 when some inputs failed and are listed, 4 for drift with
+`--fail-on-drift`, and 130 or 143 when stopped by a signal.
 """
 
 
@@ -93,6 +96,8 @@ def workplace(tmp_path, monkeypatch):
     "page",
     [
         "README.md",
+        "docs/classes.md",
+        "docs/features.md",
         "docs/images.md",
         "docs/measurements.md",
         "docs/nightly.md",

@@ -3,6 +3,8 @@
 The driver still opens a sample of them, and every large file, to settle the common format.
 """
 
+import pickle
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -58,7 +60,9 @@ class Unopened:
     name: str = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (list(map(plain, self.entries)), self.size, self.open, self.pieces)
+        """Compressed, since the scheduler holds every batch of a fit at once."""
+        entries = zlib.compress(pickle.dumps(list(map(plain, self.entries))), 1)
+        return _restored, (entries, self.size, self.open, self.pieces)
 
     def opened(self) -> Iterator[Any]:
         for entry in self.entries:
@@ -71,5 +75,5 @@ class Unopened:
                 yield from list(piece.read())
 
 
-def _restored(entries: Sequence[Plain], *rest: Any) -> Unopened:
-    return Unopened([Entry(*entry) for entry in entries], *rest)
+def _restored(entries: bytes, *rest: Any) -> Unopened:
+    return Unopened([Entry(*entry) for entry in pickle.loads(zlib.decompress(entries))], *rest)
