@@ -73,7 +73,8 @@ class Progress:
                 self._draw = stack.enter_context(_bar(name))
                 stack.callback(setattr, self, "_draw", None)
             else:
-                size = f" {total:,} {unit}" if total is not None else ""
+                noun = unit.removesuffix("s") if total == 1 else unit
+                size = f" {total:,} {noun}" if total is not None else ""
                 log.info("%s%s", name, size, extra={"figures": self.figures})
             self.update(urgent=True)
             yield
