@@ -59,7 +59,7 @@ class Coordinates:
         if (projection := self.frame.projection) is None:
             return float(np.log(self.frame.scale).sum())
         d, q = projection.axes.shape
-        left_out = (d - q) / 2 * np.log(2 * np.pi * np.e * projection.residual)
+        left_out = (d - q) / 2 * (np.log(2 * np.pi * projection.residual) + 1)
         return float(np.log(projection.scale).sum() + left_out)
 
     def restore(self, mixture: Mixture) -> Mixture:
