@@ -58,6 +58,9 @@ def test_nightly_runs(s3, buckets, client, tmp_path, layout):
     assert (counts["done"], counts["unchanged"], counts["gone"]) == (1, 5, 1)
     segment(source, target, client=client, layout=layout, refit=True)
     assert_true_labels(target, [0, 2, 3, 4, 5, 6])
+    assert s3.du(f"{target}/g1")
+    segment(source, target, client=client, prune=True)
+    assert_true_labels(target, [0, 2, 3, 4, 5, 6])
     assert not s3.du(f"{target}/g1")
 
 
