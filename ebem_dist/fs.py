@@ -6,8 +6,9 @@ import io
 import os
 import re
 import shutil
+import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -33,6 +34,7 @@ _SIGNATURE = re.compile(
 """The query parameters of signed URLs: those of S3, Google, Azure and CloudFront."""
 # s3fs would otherwise read 50 MB ahead of every header and tile.
 _REMOTE_BLOCK = 1 << 18
+_thread = threading.local()
 
 
 class Node(NamedTuple):
@@ -115,8 +117,20 @@ def _explain(path: str, error: Exception) -> str:
     return f"cannot read {path} ({error}); check the path and the storage that holds it"
 
 
+@contextmanager
+def reading_once(paths: Iterable[str]) -> Iterator[None]:
+    """Within this, the thread fetches each of these small files once, however often it opens it."""
+    _thread.held = dict.fromkeys(paths)
+    try:
+        yield
+    finally:
+        _thread.held = {}
+
+
 def open_binary(path: str) -> BinaryIO:
     """Open a seekable binary file. The caller closes it."""
+    if path in getattr(_thread, "held", ()):
+        return io.BytesIO(read_bytes(path))
     with reporting(path):
         if not is_url(path):
             _refuse_pipe(path)
@@ -138,10 +152,15 @@ def _refuse_pipe(path: str) -> None:
 
 
 def read_bytes(path: str) -> bytes:
-    with reporting(path):
-        if not is_url(path):
-            _refuse_pipe(path)
-        return read(path)
+    held: dict[str, bytes | None] = getattr(_thread, "held", {})
+    if (data := held.get(path)) is None:
+        with reporting(path):
+            if not is_url(path):
+                _refuse_pipe(path)
+            data = read(path)
+        if path in held:
+            held[path] = data
+    return data
 
 
 def read(path: str, start: int | None = None, stop: int | None = None) -> bytes:

@@ -56,3 +56,12 @@ def test_a_large_file_from_a_server_that_knows_no_ranges(tmp_path):
             assert fs.read(url, -4) == data[-4:]
         finally:
             server.shutdown()
+
+
+def test_a_held_file_is_fetched_once_and_then_let_go(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"old")
+    with fs.reading_once([str(path)]):
+        assert fs.read_bytes(str(path)) == b"old"
+        path.write_bytes(b"new")
+        assert fs.open_binary(str(path)).read() == b"old"
+    assert fs.read_bytes(str(path)) == b"new"

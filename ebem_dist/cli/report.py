@@ -7,7 +7,6 @@ import click
 
 from ebem_dist.cli.jobs import execute
 from ebem_dist.cli.output import say
-from ebem_dist.jobs.job import Job
 
 _STORE = click.argument("store", type=click.Path(readable=False))
 _TRUTH = click.option("--truth", metavar="PATH", help="Add scores, as in ebem evaluate.")
@@ -76,6 +75,7 @@ def view(store: str, port: int, **truth: Any) -> None:
 @click.option("-o", "--output", default="ebem-demo", metavar="DIR", help="[ebem-demo]")
 def demo(output: str) -> None:
     """Segment a sample of stained tissue, offline, and leave a picture and a report."""
+    from ebem_dist.jobs.job import Job
     from ebem_dist.report.demo import Demo
 
     files = Demo(output)

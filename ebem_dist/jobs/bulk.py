@@ -5,12 +5,13 @@ The driver still opens a sample of them, and every large file, to settle the com
 
 import pickle
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any
 
+from ebem_dist import fs
 from ebem_dist.engine.shards import Weighted
 from ebem_dist.errors import InputError
 from ebem_dist.sources.listing.entry import Entry
@@ -37,6 +38,11 @@ def split(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
     for index, entry in enumerate(entries):
         (others if index % step and entry.size <= _SMALL else opened).append(entry)
     return opened, others
+
+
+def reading_once(entries: Iterable[Entry]) -> AbstractContextManager[None]:
+    """One fetch then serves a file's header, its digest and its pixels. Size 0 means unknown."""
+    return fs.reading_once(path for entry in entries if entry.size for path in entry.paths)
 
 
 def batches(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
@@ -66,7 +72,7 @@ class Unopened:
 
     def opened(self) -> Iterator[Any]:
         for entry in self.entries:
-            with suppress(Exception):
+            with suppress(Exception), reading_once([entry]):
                 yield from self.pieces(self.open(entry))
 
     def read(self) -> Iterator[Weighted]:

@@ -143,15 +143,16 @@ def _in_bulk(batch: Sequence[bulk.Plain], task: _InBulk) -> list[tuple[Outcomes,
     """The outcomes, and the entries that turn out too large to be labelled in one of many."""
     kind, entries = copy(task.kind), {own[0]: Entry(*own) for own in batch}
     kind.notes = []
-    opened = open_inputs(kind, list(entries.values()), task.model, Engine(None), float("inf"))
-    pieces: list[Piece] = []
-    large, records = [], opened.failed
-    for name, one in opened.inputs.items():
-        if len(own := kind.pieces(one)) == 1 and kind.task_memory(one) <= TASK:
-            pieces += own
-        else:
-            large.append(entries[name])
-    for part in batched(pieces, *kind.batch_limits()):
-        records += _write(part, task.writer, task.claim)
+    with bulk.reading_once(entries.values()):
+        opened = open_inputs(kind, list(entries.values()), task.model, Engine(None), float("inf"))
+        pieces: list[Piece] = []
+        large, records = [], opened.failed
+        for name, one in opened.inputs.items():
+            if len(own := kind.pieces(one)) == 1 and kind.task_memory(one) <= TASK:
+                pieces += own
+            else:
+                large.append(entries[name])
+        for part in batched(pieces, *kind.batch_limits()):
+            records += _write(part, task.writer, task.claim)
     whole = [task.recorder.complete(r, entries[r.name], opened.digests[r.name]) for r in records]
     return [(Outcomes.of(whole), large)]

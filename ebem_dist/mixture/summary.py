@@ -126,8 +126,9 @@ def collapse(rows: Array, weights: Array) -> tuple[Array, Array]:
     """
     order = np.argsort(rows[:, 0])
     first = rows[order, 0]
-    if not (first[1:] > first[:-1]).all():
-        order = np.lexsort(rows.T[::-1])
+    rises = np.r_[True, first[1:] > first[:-1], True]
+    tied = np.flatnonzero(~(rises[1:] & rises[:-1])[: len(rows)])
+    order[tied] = order[tied][np.lexsort(rows[order[tied]].T[::-1])]  # Only ties need all columns.
     rows = rows[order]
     starts = np.flatnonzero(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)])
     shuffle = np.random.default_rng(0).permutation(len(starts))

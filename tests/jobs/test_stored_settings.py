@@ -1,5 +1,6 @@
 """A setting that is left out stays as the store has it, and one that is given is never ignored."""
 
+import click
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -35,7 +36,7 @@ def test_every_remembered_switch_has_an_opposite():
     flags = {
         flag
         for name in ("segment", "label")
-        for p in cli.commands[name].params
+        for p in cli.commands[name].get_params(click.Context(cli))
         for flag in p.secondary_opts
     }
     switches = (n for n, one in SETTINGS.items() if one.type is bool and one.effect != Effect.RUN)
