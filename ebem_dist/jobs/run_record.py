@@ -47,3 +47,8 @@ class RunRecord:
         }
         root.record_run(self._name, record)
         return record
+
+    def withdraw(self, root: Root) -> None:
+        """For a run that was refused, and so has left the store as it was."""
+        root.commit(runs=[name for name in root.run_names() if name != self._name])
+        root.remove([f"runs/{self._name}"])

@@ -82,7 +82,12 @@ class Runner:
             with suppress(StoreError):
                 if isinstance(error, InputError | UsageError):  # Running it again would not help.
                     self._root.abandon()
-                self._write_record(str(error) or type(error).__name__)
+                plan = self._plan
+                is_refused = isinstance(error, UsageError) and plan.action != Action.ADD
+                if is_refused and plan.current and self._root.state["current"] == plan.current.name:
+                    self._record.withdraw(self._root)
+                else:
+                    self._write_record(str(error) or type(error).__name__)
             raise
         return self._write_record(None)
 

@@ -130,6 +130,10 @@ class Segment:
     def records(self) -> list[Record]:
         return list(map(Record, *self.columns(*_DEFAULTS)))
 
+    def release(self) -> None:
+        """Let go of its `records`. They are made again when they are wanted."""
+        vars(self).pop("records", None)
+
     @cached_property
     def identities(self) -> list[tuple[Any, ...]]:
         """Each row's fingerprint and the place of its result, for inputs that have several rows."""

@@ -68,6 +68,8 @@ def find_damage(root: Root, seconds: float = np.inf) -> Damage:
         damage.checked += 1
         if record.generation in damage.lost or not _is_whole(root, record, packs, damage, deadline):
             damage.results.append(record)
+    for segment in root.manifest.segments:
+        segment.release()
     return damage
 
 

@@ -10,7 +10,7 @@ from naive import blobs
 from numpy.testing import assert_allclose, assert_array_equal
 from runs import save
 
-from ebem_dist import EBEM, EbemError, edit_classes, fit, label, segment
+from ebem_dist import EBEM, EbemError, edit_classes, fit, label, open_store, segment
 from ebem_dist.jobs.images import inputs as image_inputs
 
 VIOLET = np.array([[150, 20, 220]])
@@ -234,3 +234,10 @@ def test_fit_refuses_what_it_would_ignore(photos, out, tmp_path, client):
         fit(photos, out, client=client, update=True)
     with pytest.raises(EbemError, match=r"model of other inputs\. Add --refit"):
         fit(shutil.copytree(photos, tmp_path / "other"), out, client=client)
+
+
+def test_a_refused_relabel_leaves_a_finished_store(run, out):
+    runs = run().runs
+    with pytest.raises(EbemError, match="names component 9"):
+        run(group=["dark=9"])
+    assert (open_store(out).unfinished, open_store(out).runs) == (None, runs)
