@@ -6,12 +6,15 @@ same command runs again, and the whole store must equal it.
 python benchmarks/faults.py
 """
 
+import json
 import shutil
 import subprocess
 import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -35,11 +38,16 @@ def contents(location):
     }
 
 
-def launch(arguments):
-    """The process, once it has begun to write."""
+def has_model(out):
+    with suppress(FileNotFoundError):
+        return json.loads((out / "zarr.json").read_bytes())["attributes"]["ebem"]["current"]
+
+
+def launch(arguments, late):
+    """The process, once it has begun to write; or if `late`, once it has stored its model."""
     command = [*EBEM_COMMAND, *map(str, arguments)]
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None and not arguments[3].exists():
+    while process.poll() is None and not (has_model if late else Path.exists)(arguments[3]):
         time.sleep(0.01)
     return process
 
@@ -64,19 +72,20 @@ def trials(scratch, count, command, inputs, *flags):
     ebem(*arguments)
     digest, expected = whole = contents(out)
     spans = {}
-    for way in ("--no-processes", "--processes"):
+    for way, late in product(("--no-processes", "--processes"), (False, True)):
         shutil.rmtree(out)
-        process, started = launch((*arguments, way)), time.perf_counter()
+        process, started = launch((*arguments, way), late), time.perf_counter()
         process.wait()
-        spans[way] = time.perf_counter() - started
+        spans[way, late] = time.perf_counter() - started
     seen, faults = Counter(), 0
     while seen.total() < count:
         whom, way = ways[seen.total() % len(ways)]
+        late = bool(seen.total() % 4)  # Labelling is quick, and is where results could be lost.
         shutil.rmtree(out)
-        process = launch((*arguments, way))
-        time.sleep(moment := rng.triangular(0, 0.7, 1) * spans[way])
+        process = launch((*arguments, way), late)
+        time.sleep(moment := rng.random() * spans[way, late])
         if process.poll() is not None:
-            spans[way] = moment  # The machine is less busy than when it was timed.
+            spans[way, late] = moment  # The machine is less busy than when it was timed.
             continue
         if not kill(process, whom, rng):
             process.wait()

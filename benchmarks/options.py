@@ -100,6 +100,26 @@ def images(scratch):
     commands(scratch, outs, ["png", "tiff", "overlay", "mean", "csv"])
 
 
+def measuring(scratch):
+    """Features and measurements through the command, on 10 and 100 images of 330 × 450"""
+    folders = [write_images(scratch / f"jpg{count}", count, "jpg") for count in (10, 100)]
+
+    def each(template):
+        return (
+            partial(ebem, *template.format(folder, f"{folder}.zarr").split()) for folder in folders
+        )
+
+    for flags in ("--normalise", "--features texture", "--features filters", "--objects"):
+        job = each("segment {0} -o {1} --refit --reset normalise --reset features " + flags)
+        row(flags, *job)
+    for form in ("summary", "objects", "instances"):
+        row(f"ebem export {form}", *each("export {1} -o {0}-" + f"{form} --format {form}"))
+    row("ebem verify", *each("verify {1}"))
+    for folder in folders:
+        ebem("export", f"{folder}.zarr", "-o", f"{folder}-truth")
+    row("ebem evaluate", *each("evaluate {1} --truth {0}-truth"))
+
+
 def commands(scratch, outs, formats):
     row("ebem report", *(partial(ebem, "report", out, "-o", scratch / "r.html") for out in outs))
     for form in formats:
@@ -137,4 +157,4 @@ def tables(scratch):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(__doc__, estimator, images, tables)
+    run_parts(__doc__, estimator, images, measuring, tables)
