@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from report_stores import SCRIPT, enlarged, odd_photos
 
-from ebem_dist import EBEM, edit_classes, fit, label, segment, write_report
+from ebem_dist import EBEM, EbemError, edit_classes, fit, label, segment, write_report
 from ebem_dist.cli import cli
 from ebem_dist.display.markup import legend_table
 from ebem_dist.display.profiles import Profiles
@@ -163,8 +163,8 @@ def test_archived_results_keep_their_legend_and_a_failed_run_shows(photos, out, 
     segment(photos, out, client=client)
     (photos / "0.png").unlink()
     segment(photos, out, client=client, k=2, refit=True)
-    with pytest.raises(UsageError):
-        segment(photos, out, client=client, group="a=99")
+    with pytest.raises(EbemError, match="unmounted"):
+        segment(photos / "unmounted", out, client=client)
     page = report(out, tmp_path)
     row = page.inputs["names"].index("0.png")
     assert page.inputs["flags"][row] == "archived; labelled by an earlier model"

@@ -15,7 +15,7 @@ def test_each_run_leaves_a_record(photos, out, client):
     with pytest.warns(UserWarning):
         segment(photos, out, client=client, k=3, smooth=True)
     with pytest.raises(EbemError):
-        segment(photos, out, client=client, group=9)
+        segment(photos / "unmounted", out, client=client)
     good, bad = open_store(out).runs
     assert (good["command"], good["inputs"], good["error"]) == ("segment", [str(photos)], None)
     assert good["settings"] == {"k": 3, "smooth": True}
@@ -23,7 +23,7 @@ def test_each_run_leaves_a_record(photos, out, client):
     assert good["versions"].keys() >= {"ebem-dist", "dask", "python"}
     assert good["seconds"].keys() >= {"Opening", "Fitting", "Labelling", "all"}
     assert list(good["failures"]) == ["void.png"]
-    assert "--group 9" in bad["error"]
+    assert "unmounted" in bad["error"]
 
 
 def test_json_logs_and_the_performance_report(photos, out, tmp_path):
