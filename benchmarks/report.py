@@ -28,7 +28,7 @@ def enlarged(store, count):
         name = f"day {number // 500}/{rng.integers(1 << 32):08x}.jpg"
         copies.append(replace(record, name=name, counts=tuple(counts.tolist())))
     with Root.writing(Folder.at(store.url), store.kind) as root:
-        root.append([to_lines(copies)])
+        root.append(to_lines(copies))
     return open_store(store.url)
 
 

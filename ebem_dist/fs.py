@@ -294,19 +294,18 @@ def is_folder(path: str) -> bool:
     return node is not None and node.is_folder
 
 
-def children(folder: str) -> list[Node]:
-    """Everything directly inside a folder, in order of name."""
+def children(folder: str, names: Iterable[str] | None = None) -> list[Node]:
+    """Everything directly inside a folder, in order of name; or of a local one, just these names."""
     with reporting(folder):
-        return sorted(_remote_children(folder) if is_url(folder) else _local_children(folder))
-
-
-def _local_children(folder: str) -> Iterator[Node]:
-    with os.scandir(folder) as items:
-        for item in items:
+        if is_url(folder):
+            return sorted(_remote_children(folder))
+        start, found = f"{folder.rstrip('/')}/", []
+        for name in names_in(folder) if names is None else names:
             try:
-                yield _local_node(item.path.replace(os.sep, "/"))
+                found.append(_local_node(start + name))
             except FileNotFoundError:
                 continue  # Removed or renamed since the folder was read.
+        return found
 
 
 def _local_node(path: str) -> Node:

@@ -151,7 +151,7 @@ def _key(name: str) -> tuple[str, ...]:
 
 def _files(store: Store, path: str) -> dict[str, list[Entry]]:
     """Each input's files of classes: those whose name is the longest end of its own."""
-    found, by_key = find([path], POINT_SUFFIXES), defaultdict(list)
+    found, by_key = list(find([path], POINT_SUFFIXES)), defaultdict(list)
     if len(store.names) == 1 and [entry.paths for entry in found] == [(path,)]:
         return {store.names[0]: found}
     for entry in found:

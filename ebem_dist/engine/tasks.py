@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
@@ -57,6 +57,12 @@ def _call(*arguments: Any) -> Any:
     function, *rest = map(_open, arguments)
     with quiet_decoders():
         return function(*rest)
+
+
+def _numbered(
+    batch: Sequence[tuple[int, Any]], function: Callable[..., Any], *shared: Any
+) -> list[tuple[int, Any]]:
+    return [(number, function(item, *shared)) for number, item in batch]
 
 
 def _merge(merge: Callable[[Sequence[Any]], Any], *parts: Any) -> Any:
@@ -205,6 +211,23 @@ class Engine:
         finally:
             for future in running:  # Or a client that outlives a failed run would go on writing.
                 future.release()
+
+    def spread(
+        self, function: Callable[..., Result], items: Sequence[Any], *shared: Any
+    ) -> list[Result]:
+        """`function(item, *shared)` for each item, in order, where no item is likely to crash."""
+
+        def crashed(_: object) -> NoReturn:
+            raise Crash(
+                "Listing the inputs stopped every worker that tried it. "
+                "Give the workers more memory, and run again."
+            )
+
+        batches = ([numbered] for numbered in enumerate(items))
+        done = dict(
+            one for [one] in self.map("list", _numbered, batches, crashed, function, *shared)
+        )
+        return [done[number] for number in range(len(items))]
 
     def _next(self, finished: queue.SimpleQueue[Future[Any]]) -> Future[Any]:
         while True:

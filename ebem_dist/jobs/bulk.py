@@ -3,18 +3,16 @@
 The driver still opens a sample of them, and every large file, to settle the common format.
 """
 
-import pickle
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, fields
-from operator import attrgetter
+from dataclasses import dataclass
 from typing import Any
 
 from ebem_dist import fs
 from ebem_dist.engine.shards import Weighted
 from ebem_dist.errors import InputError
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 
 MANY = 4096
 """Inputs from which on the small ones are handled in bulk."""
@@ -23,21 +21,15 @@ _SMALL = 1 << 21
 """Bytes in a file."""
 _BATCH_BYTES = 1 << 24
 _MOST_IN_BATCH = 2048
-Plain = tuple[Any, ...]
-"""An entry's fields, which pickle many times faster than the entry."""
-plain: Callable[[Entry], Plain] = attrgetter(*(item.name for item in fields(Entry)))
 
 
-def split(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+def split(entries: Listing) -> tuple[list[Entry], Listing]:
     """Those that the driver opens, and the others."""
     if len(entries) <= MANY:
-        return entries, []
-    step = -(-len(entries) // SAMPLE)
-    opened: list[Entry] = []
-    others: list[Entry] = []
-    for index, entry in enumerate(entries):
-        (others if index % step and entry.size <= _SMALL else opened).append(entry)
-    return opened, others
+        return list(entries), Listing()
+    opened = entries.field("size") > _SMALL
+    opened[:: -(-len(entries) // SAMPLE)] = True
+    return list(entries.where(opened)), entries.where(~opened)
 
 
 def reading_once(entries: Iterable[Entry]) -> AbstractContextManager[None]:
@@ -45,30 +37,25 @@ def reading_once(entries: Iterable[Entry]) -> AbstractContextManager[None]:
     return fs.reading_once(path for entry in entries if entry.size for path in entry.paths)
 
 
-def batches(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+def batches(entries: Listing) -> list[Listing]:
     """They depend on the entries alone, since a fit's shards must."""
-    some = entries[:: len(entries) // SAMPLE + 1]
-    size = sum(entry.size for entry in some) / max(len(some), 1)
-    step = int(max(1, min(_MOST_IN_BATCH, len(entries) / 64, _BATCH_BYTES / (size + 1))))
-    return (entries[at : at + step] for at in range(0, len(entries), step))
+    if not entries:
+        return []
+    by_bytes = _BATCH_BYTES / (entries.field("size").mean() + 1)
+    return entries.cut(int(max(1, min(_MOST_IN_BATCH, len(entries) / 64, by_bytes))))
 
 
 @dataclass(frozen=True)
 class Unopened:
     """A batch of inputs as one piece of a fit. One that cannot be read fails when it is labelled."""
 
-    entries: Sequence[Entry]
+    entries: Listing
     size: int
     """Its pixels, as estimated from the sample."""
     open: Callable[[Entry], Any]
     pieces: Callable[[Any], Sequence[Any]] = list
     """Cuts an opened input into its own pieces. The fit sets it, once it knows its features."""
     name: str = ""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Compressed, since the scheduler holds every batch of a fit at once."""
-        entries = zlib.compress(pickle.dumps(list(map(plain, self.entries))), 1)
-        return _restored, (entries, self.size, self.open, self.pieces)
 
     def opened(self) -> Iterator[Any]:
         for entry in self.entries:
@@ -79,7 +66,3 @@ class Unopened:
         for piece in self.opened():
             with suppress(InputError):
                 yield from list(piece.read())
-
-
-def _restored(entries: bytes, *rest: Any) -> Unopened:
-    return Unopened([Entry(*entry) for entry in pickle.loads(zlib.decompress(entries))], *rest)

@@ -2,14 +2,20 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ebem_dist import fs
+from ebem_dist.arrays import Array
+from ebem_dist.columns import Spread, keys, positions
 from ebem_dist.jobs.identity import Unlisted, address, exists
 from ebem_dist.settings.running import Running
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.store.manifest import Manifest
 from ebem_dist.store.records import Record
 
@@ -18,10 +24,10 @@ _MANY = 10
 
 @dataclass
 class Changes:
-    listed: list[Entry] = field(default_factory=list)
-    todo: list[Entry] = field(default_factory=list)
-    young: list[Entry] = field(default_factory=list)
-    """Left for the next run."""
+    listed: Listing
+    todo: Listing
+    young: int = 0
+    """How many are left for the next run."""
     rows: list[Record] = field(default_factory=list)
     """For the manifest: inputs that have moved, gone or come back."""
     gone: list[Record] = field(default_factory=list)
@@ -32,78 +38,129 @@ class Changes:
 
     @property
     def unchanged(self) -> int:
-        return len(self.listed) - len(self.todo) - len(self.young)
+        return len(self.listed) - len(self.todo) - self.young
 
 
 Validity = Callable[[str, str | None, bool], bool]
 """Whether the result of a file that has not changed can stay, by its generation, drift and `learnt`."""
 
 
-def in_question(
-    manifest: Manifest,
-    entries: list[Entry],
-    fingerprint: Callable[[Entry], str],
-    is_valid: Validity,
-) -> tuple[list[Entry], list[Entry], dict[str, Record]]:
-    """The entries that are plainly as the store has them; the others; and the others' records.
+Fingerprint = Callable[[Entry], str]
+_STATE = ("name", "fingerprint", "paths", "part", "query")
 
-    On most nights nearly all are of the first kind, and those need no more than a few columns.
-    """
+
+def states(entries: Iterable[Entry], fingerprint: Fingerprint) -> Array:
+    """A key for each input as it is now: the values that a record has in the fields of _STATE."""
+    return keys((entry.name, fingerprint(entry), *address(entry)) for entry in entries)
+
+
+def _needs_labels(status: str, made: tuple[str, str | None, bool], is_valid: Validity) -> bool:
+    """Of a file that has not changed. `made` is its record's generation, drift and `learnt`."""
+    return status in ("pending", "failed") or not is_valid(*made)
+
+
+def _judged(rows: Iterable[tuple[Any, ...]], is_valid: Validity) -> Array:
+    """For each record its state, or none if it is marked as gone, and whether it is to do."""
+    rows = list(rows)
+    judged = np.empty(len(rows), [("state", "S16"), ("todo", bool)])
+    judged["state"] = keys(row[4:] for row in rows)
+    judged["state"][np.array([row[0] == "removed" for row in rows], bool)] = b""
+    judged["todo"] = [_needs_labels(row[0], row[1:4], is_valid) for row in rows]
+    return judged
+
+
+class Matched(NamedTuple):
+    """The listing against the manifest. On most nights this settles nearly every input."""
+
+    known: Array
+    """For each entry, whether the store has this very file, under this name and at this address."""
+    todo: Array
+    """Whether it is known, and needs labels all the same."""
+    doubtful: Array
+    """Whether it is not known, and may yet be the input of one of the `others`."""
+    others: Manifest
+    """The records that no entry matches."""
+
+
+def match(
+    manifest: Manifest,
+    listing: Listing,
+    fingerprint: Fingerprint,
+    is_valid: Validity,
+    spread: Spread,
+) -> Matched:
+    known, todo, doubtful = np.zeros((3, len(listing)), bool)
     if not manifest:
-        return [], entries, {}
-    others, settled, names = {entry.name: entry for entry in entries}, [], []
-    columns = ("status", "generation", "drift", "learnt", "fingerprint", "paths", "part", "query")
-    for name, status, generation, drift, learnt, stored, *where in manifest.fields(*columns):
-        entry = others.get(name)
-        same = (
-            entry
-            and status == "done"
-            and stored == fingerprint(entry)
-            and address(entry) == tuple(where)
-        )
-        if same and is_valid(generation, drift, learnt):
-            settled.append(others.pop(name))
-        else:
-            names.append(name)
-    return settled, list(others.values()), {name: manifest[name] for name in names}
+        return Matched(known, todo, doubtful, manifest)
+    fields = ("status", "generation", "drift", "learnt", *_STATE)
+    judged = manifest.column(_judged, fields, is_valid, spread=spread)
+    order = judged["state"].argsort()
+    found = positions(judged["state"][order], listing.column(states, fingerprint))
+    known, records = found >= 0, order[found[found >= 0]]
+    todo[known] = judged["todo"][records]
+    is_other = np.ones(len(judged), bool)
+    is_other[records] = False
+    if others := manifest.only(is_other):
+        clues = {clue for row in others.fields("paths") for clue in _clues(*row)}
+        doubtful[~known] = listing.where(~known).column(_have_clues, clues)
+    return Matched(known, todo, doubtful, others)
+
+
+def _clues(name: str, paths: Iterable[str]) -> list[str]:
+    """An input that has changed or moved keeps its name, or the last part of one of its paths."""
+    return [name, *map(fs.basename, paths)]
+
+
+def _have_clues(entries: list[Entry], clues: set[str]) -> Array:
+    return np.array([not clues.isdisjoint(_clues(e.name, e.paths)) for e in entries], bool)
+
+
+def are_young(entries: Listing, running: Running) -> Array:
+    """Whether each was changed within --min-age."""
+    if not running.min_age:
+        return np.zeros(len(entries), bool)
+    return entries.field("modified") > time.time() - running.min_age
 
 
 def compare(
-    manifest: Manifest,
-    entries: list[Entry],
+    records: Manifest,
+    entries: Listing,
     unlisted: Unlisted,
-    fingerprint: Callable[[Entry], str],
+    fingerprint: Fingerprint,
     is_valid: Validity,
     running: Running,
 ) -> Changes:
-    changes, newest = Changes(entries, gone=unlisted.gone), time.time() - running.min_age
-    for entry in entries:
-        record = manifest.get(entry.name)
+    """Input by input, for those that `match` leaves in question."""
+    changes, todo = Changes(entries, Listing(), gone=unlisted.gone), []
+    for entry, is_young in zip(entries, are_young(entries, running).tolist(), strict=True):
+        record = records.get(entry.name)
         if record is None or record.fingerprint != fingerprint(entry):
-            young = running.min_age and entry.modified > newest
-            (changes.young if young else changes.todo).append(entry)
-        elif record.status in ("pending", "failed") or not is_valid(
-            record.generation, record.drift, record.learnt
-        ):
-            changes.todo.append(entry)
-        elif record.status == "removed" or record.paths != address(entry)[0]:
+            changes.young += is_young
+            todo.append(not is_young)
+            continue
+        made = (record.generation, record.drift, record.learnt)
+        todo.append(_needs_labels(record.status, made, is_valid))
+        if not todo[-1] and (record.status == "removed" or record.paths != address(entry)[0]):
             changes.rows.append(_seen_again(record, address(entry)[0]))
+    changes.todo = entries.where(np.array(todo, bool))
     for record in unlisted.present:
-        if record.status == "removed" or record.paths != manifest[record.name].paths:
+        if record.status == "removed" or record.paths != records[record.name].paths:
             row = _seen_again(record, record.paths)
             changes.rows.append(
                 row
                 if is_valid(row.generation, row.drift, row.learnt)
                 else replace(row, status="pending")
             )
-    if not running.allow_missing:
-        changes.alarm = _alarm(manifest, unlisted.gone, running.prune)
-    for record in () if changes.alarm else unlisted.gone:
-        if (result := manifest.result(record.name)) is None:
-            changes.rows.append(Record(record.name, "", "forgotten"))
-        elif record.status != "removed":
-            changes.rows.append(replace(result, status="removed", cause=None, paths=record.paths))
     return changes
+
+
+def rows_of_gone(records: Manifest, gone: Iterable[Record]) -> Iterator[Record]:
+    """A result outlives its input. An input that never had one is forgotten."""
+    for record in gone:
+        if (result := records.result(record.name)) is None:
+            yield Record(record.name, "", "forgotten")
+        elif record.status != "removed":
+            yield replace(result, status="removed", cause=None, paths=record.paths)
 
 
 def _seen_again(record: Record, paths: tuple[str, ...]) -> Record:
@@ -133,7 +190,7 @@ def provably_gone(gone: Sequence[Record], inputs: Sequence[str]) -> set[str]:
     }
 
 
-def _alarm(records: Manifest, gone: Sequence[Record], prune: bool) -> str | None:
+def alarm(records: Manifest, gone: Sequence[Record], prune: bool) -> str | None:
     """Most of the inputs, or before deleting, every input of a sizeable folder."""
 
     def folders(names: Iterable[str]) -> Counter[str]:
@@ -142,7 +199,7 @@ def _alarm(records: Manifest, gone: Sequence[Record], prune: bool) -> str | None
 
     if not gone:
         return None
-    present = sum(status == "done" for _, status in records.fields("status"))
+    present = int(records.flags("status", "done").sum())
     lost = sum(record.status == "done" for record in gone)
     most = 2 * lost > present and (lost >= _MANY or lost == present)
     whole, missing = folders(records if prune else ()), folders(record.name for record in gone)

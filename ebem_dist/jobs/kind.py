@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from ebem_dist.columns import Spread
 from ebem_dist.engine.shards import Piece
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
@@ -13,6 +14,7 @@ from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings import Settings
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.store.folder import Folder
 from ebem_dist.store.records import Record
 
@@ -44,7 +46,7 @@ class InputKind(ABC, Generic[Input]):
         return True
 
     @abstractmethod
-    def entries(self, inputs: Sequence[str]) -> list[Entry]:
+    def entries(self, inputs: Sequence[str], spread: Spread) -> Listing:
         """List what the user named."""
 
     def fingerprint(self, entry: Entry) -> str:

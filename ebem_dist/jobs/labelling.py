@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.columns import keys
 from ebem_dist.engine.clusters.start import LazyCluster
 from ebem_dist.engine.resources import TASK
 from ebem_dist.engine.shards import Piece, batched
@@ -19,6 +22,7 @@ from ebem_dist.jobs.ledger import Ledger, Outcomes, Recorder
 from ebem_dist.jobs.opening import open_inputs
 from ebem_dist.model.record import FittedModel
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.store.lease import Claim
 from ebem_dist.store.manifest import Manifest
 from ebem_dist.store.records import Record
@@ -49,21 +53,22 @@ class Labelling:
     ledger: Ledger
     recorder: Recorder
 
-    def run(
-        self, inputs: dict[str, Any], unopened: list[Entry], before: Manifest, unit: str
-    ) -> None:
+    def run(self, inputs: dict[str, Any], unopened: Listing, before: Manifest, unit: str) -> None:
         """Label inputs that are open, by name, and those that the workers are to open."""
         progress, ledger = self.cluster.engine.progress, self.ledger
-        revisions = self._revisions(chain(inputs, (entry.name for entry in unopened)), before)
+        uses = self._earlier_uses(list(inputs), unopened, before)
+        by_name, run = dict(zip(inputs, uses, strict=False)), f"r{len(self.root.run_names())}"
         pieces = [piece for one in inputs.values() for piece in self.kind.pieces(one)]
         # One huge input would show no progress if whole inputs were counted.
         by_parts = len(pieces) > 2 * len(inputs) and not unopened
         total, done = len(pieces) if by_parts else len(inputs) + len(unopened), 0
         with progress.stage("Labelling", total, "parts" if by_parts else unit):
             try:
-                for revision in sorted({"", *revisions.values()}):
-                    entries = [e for e in unopened if revisions.get(e.name, "") == revision]
-                    own = [p for p in pieces if revisions.get(p.name, "") == revision]
+                for count in np.unique(uses):
+                    # What would overwrite a result goes to a folder in which it does not.
+                    revision = {0: "", 1: run}.get(count, f"{run}-{count}")
+                    entries = unopened.where(uses[len(inputs) :] == count)
+                    own = [piece for piece in pieces if by_name[piece.name] == count]
                     for parts, finished in self._label(own, entries, revision):
                         done += parts if by_parts else finished
                         ledger.flush(self.root, now=False)
@@ -72,7 +77,7 @@ class Labelling:
                 ledger.flush(self.root)
 
     def _label(
-        self, pieces: list[Piece], entries: list[Entry], revision: str
+        self, pieces: list[Piece], entries: Listing, revision: str
     ) -> Iterator[tuple[int, int]]:
         """Yields how many pieces, and how many whole inputs, each task has finished."""
         assert self.root.lease is not None
@@ -82,9 +87,8 @@ class Labelling:
         large: list[Entry] = []
         if entries:
             task = _InBulk(kind, model, writer, recorder, claim)
-            batches = (list(map(bulk.plain, own)) for own in bulk.batches(entries))
             for [(outcomes, left)] in self.cluster.engine.map(
-                "label", _in_bulk, batches, task.crashed, task
+                "label", _in_bulk, bulk.batches(entries), task.crashed, task
             ):
                 ledger.absorb(outcomes)
                 large += left
@@ -105,18 +109,30 @@ class Labelling:
             ledger.add(records, recorder)
             yield len(records), waiting - len(ledger.awaited)
 
-    def _revisions(self, names: Iterable[str], before: Manifest) -> dict[str, str]:
-        """The inputs that would overwrite a result, each with a folder in which it does not.
+    def _earlier_uses(self, opened: list[str], unopened: Listing, before: Manifest) -> Array:
+        """For each input, how many results come before it under its name in this generation."""
+        stored = before.scan(
+            _stored_names,
+            ("name", "generation", "revision", "location"),
+            self.generation.name,
+            spread=self.cluster.spread,
+        )
+        own = [_folded(opened), unopened.column(lambda part: _folded(e.name for e in part))]
+        names = np.concatenate([taken := np.unique(stored), *own])
+        order = names.argsort(kind="stable")
+        ordered, uses = names[order], np.empty(len(names), np.int32)
+        uses[order] = np.arange(len(names)) - ordered.searchsorted(ordered)
+        return uses[len(taken) :]
 
-        Names that differ only in case are one name on some file systems.
-        """
-        run, found = f"r{len(self.root.run_names())}", {}
-        uses = Counter({hash(name.casefold()) for name in before.names_in(self.generation.name)})
-        for name in names:
-            if earlier := uses[key := hash(name.casefold())]:
-                found[name] = run if earlier == 1 else f"{run}-{earlier}"
-            uses[key] = earlier + 1
-        return found
+
+def _folded(names: Iterable[str]) -> Array:
+    """Names that differ only in case are one name on some file systems."""
+    return keys(map(str.casefold, names))
+
+
+def _stored_names(rows: Iterable[tuple[str, str, str, str | None]], generation: str) -> Array:
+    """Those under which a generation's own branches hold a result, latest or not."""
+    return _folded(n for n, own, revision, at in rows if at and own == generation and not revision)
 
 
 def _write(pieces: Sequence[Piece], writer: Writer, claim: Claim) -> list[Record]:
@@ -134,14 +150,13 @@ class _InBulk:
     recorder: Recorder
     claim: Claim
 
-    def crashed(self, entry: bulk.Plain) -> tuple[Outcomes, list[Entry]]:
-        own = Entry(*entry)
+    def crashed(self, own: Entry) -> tuple[Outcomes, list[Entry]]:
         return Outcomes.of([self.recorder.complete(failure(own.name, InputCrashed()), own, "")]), []
 
 
-def _in_bulk(batch: Sequence[bulk.Plain], task: _InBulk) -> list[tuple[Outcomes, list[Entry]]]:
+def _in_bulk(batch: Listing, task: _InBulk) -> list[tuple[Outcomes, list[Entry]]]:
     """The outcomes, and the entries that turn out too large to be labelled in one of many."""
-    kind, entries = copy(task.kind), {own[0]: Entry(*own) for own in batch}
+    kind, entries = copy(task.kind), {entry.name: entry for entry in batch}
     kind.notes = []
     with bulk.reading_once(entries.values()):
         opened = open_inputs(kind, list(entries.values()), task.model, Engine(None), float("inf"))

@@ -15,7 +15,7 @@ from ebem_dist.model.drift import Baseline, angles
 from ebem_dist.sources.listing.entry import Entry
 from ebem_dist.store.records import Record
 from ebem_dist.store.root import Root
-from ebem_dist.store.segments import to_lines
+from ebem_dist.store.segments import Segment, to_lines
 
 MOST_LISTED = 1000
 """Failures, or drifting inputs, that a run's record names. The manifest has them all."""
@@ -52,12 +52,11 @@ class Recorder:
     known_drift: Mapping[str, tuple[str, bool]] = field(default_factory=dict)
     """`drift` and `learnt` from before a relabel, which does not make an input any more usual."""
 
-    def pending(self, entries: Sequence[Entry]) -> bytes:
+    def pending(self, entries: Sequence[Entry]) -> list[Segment]:
         """A row for each, so that a run that is killed leaves word of what is missing."""
         common = {"status": "pending", "generation": self.generation}
-        return to_lines(
-            [common | self._identity(entry) | {"name": entry.name} for entry in entries]
-        )
+        rows = [common | self._identity(entry) | {"name": entry.name} for entry in entries]
+        return Segment.from_lines(to_lines(rows))
 
     def complete(self, record: Record, entry: Entry, digest: str) -> Record:
         if record.status == "done" and record.axes and not any(record.counts[1:]):
@@ -163,5 +162,5 @@ class Ledger(Outcomes):
 
     def flush(self, root: Root, now: bool = True) -> None:
         if now or time.monotonic() - self._flushed > _FLUSH_EVERY:
-            root.append([b"".join(self.lines)])
+            root.append(b"".join(self.lines))
             self.lines, self._flushed = [], time.monotonic()

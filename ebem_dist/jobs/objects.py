@@ -354,8 +354,8 @@ def _run_all(works: Sequence[_Work], opener: Callable[[Entry], OpenedImage]) -> 
 
 def _unmeasured(job: Labelled) -> Iterator[_Work]:
     """Inputs that the run did not list are left to `ImageObjects`."""
-    for name, entry in job.entries.items():
-        record = job.root.manifest.get(name)
+    for entry in job.entries:
+        record = job.root.manifest.get(entry.name)
         if record and record.status == "done" and record.fingerprint == job.kind.fingerprint(entry):
             image = LabelImage.of(job.root, record, job.settings.objects)
             if not stored.ObjectTable.open(image.group, image.rules):

@@ -5,16 +5,30 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
+import numpy as np
+
+from ebem_dist.columns import Spread, here
 from ebem_dist.errors import EbemError, InputError, UsageError
 from ebem_dist.fs import redact
-from ebem_dist.jobs.changes import Changes, Validity, compare, in_question, provably_gone
+from ebem_dist.jobs.changes import (
+    Changes,
+    Validity,
+    alarm,
+    are_young,
+    compare,
+    match,
+    provably_gone,
+    rows_of_gone,
+)
 from ebem_dist.jobs.identity import Unlisted, address, exists, identify, left_out, locate_unlisted
 from ebem_dist.jobs.job import Job
 from ebem_dist.jobs.kind import InputKind
 from ebem_dist.jobs.stored_settings import Resolved, resolve
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings import IMAGES, Effect, Settings
+from ebem_dist.settings.running import Running
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.store.folder import Damaged, Folder
 from ebem_dist.store.manifest import Manifest
 from ebem_dist.store.records import Record
@@ -63,7 +77,7 @@ class RunPlan:
         )
 
 
-def plan_run(job: Job, root: Root | None, scratch: Folder) -> RunPlan:
+def plan_run(job: Job, root: Root | None, scratch: Folder, spread: Spread = here) -> RunPlan:
     current = root.current if root else None
     resolved, manifest = resolve(job, current), root.manifest if root else Manifest()
     settings, output = resolved.settings, Folder.at(job.output)
@@ -79,12 +93,13 @@ def plan_run(job: Job, root: Root | None, scratch: Folder) -> RunPlan:
         with suppress(Damaged):
             manifest = Manifest([*manifest.segments, *root.segments("building_manifest")])
             resumed = building
-    if not (entries := kind.entries(job.inputs)):
+    if not (entries := kind.entries(job.inputs, spread)):
         raise InputError(
             f"There are no {'images' if job.kind == IMAGES else 'point files'} in "
             f"{redact(', '.join(job.inputs))}. Check the path and any --include or --exclude patterns."
         )
-    changes = _changes(job, kind, action, entries, manifest, _validity(action, current, resumed))
+    is_valid = _validity(action, current, resumed)
+    changes = _changes(job, kind, action, entries, manifest, is_valid, spread)
     if action == Action.UPDATE and not changes.todo:
         action, resumed = Action.ADD, current
     return RunPlan(job, resolved, action, kind, manifest, changes, current, resumed)
@@ -134,7 +149,8 @@ def _continues(building: Generation, action: Action, resolved: Resolved) -> bool
 def _validity(action: Action, current: Generation | None, resumed: Generation | None) -> Validity:
     """Whether a record is as this run would make it. Results from before an update stay valid."""
     if current is None or action in (Action.FIT, Action.RELABEL):
-        return lambda generation, *_: resumed is not None and generation == resumed.name
+        name = resumed.name if resumed else None
+        return lambda generation, *_: generation == name
     oldest = number_of(current.attributes["lineage"])
 
     def is_valid(generation: str, drift: str | None, learnt: bool) -> bool:
@@ -148,13 +164,17 @@ def _changes(
     job: Job,
     kind: InputKind[Any],
     action: Action,
-    entries: list[Entry],
+    listing: Listing,
     manifest: Manifest,
     is_valid: Validity,
+    spread: Spread,
 ) -> Changes:
     running, covers_all = kind.settings.running, action in (Action.FIT, Action.RELABEL)
-    settled, entries, records = in_question(manifest, entries, kind.fingerprint, is_valid)
-    entries = identify(entries, records, manifest)
+    known, todo, doubtful, records = match(manifest, listing, kind.fingerprint, is_valid, spread)
+    entries = identify(listed := list(listing.where(doubtful)), records, manifest)
+    if entries != listed:  # Where one input gets another name, its new neighbours may do so too.
+        doubtful = ~known
+        entries = identify(list(listing.where(doubtful)), records, manifest)
     for name, path in () if running.allow_missing else left_out(entries, records):
         raise UsageError(
             f"The stack {name} has {path}, which this run's paths and patterns leave out. Give all "
@@ -163,11 +183,22 @@ def _changes(
     unlisted = locate_unlisted(entries, records, str(kind.output), covers_all or running.prune)
     replaced: list[Record] = []
     if covers_all:
-        entries, replaced = _with_unlisted(kind, [*settled, *entries], unlisted, manifest)
-        settled = []
+        _refuse_unreachable(unlisted, running)
+    if covers_all and unlisted.present:
+        entries += listing.where(~doubtful)
+        entries, replaced = _with_unlisted(kind, entries, unlisted, manifest)
+        records, doubtful = manifest, np.ones(len(listing), bool)
         unlisted = replace(unlisted, present=[])
-    changes = compare(manifest, entries, unlisted, kind.fingerprint, is_valid, running)
-    changes.listed = [*settled, *entries]
+    changes = compare(records, Listing.of(entries), unlisted, kind.fingerprint, is_valid, running)
+    new = ~known & ~doubtful
+    todo[new] = ~(young := are_young(listing.where(new), running))
+    changes.young += int(young.sum())
+    changes.listed = Listing.joined([listing.where(~doubtful), changes.listed], spread)
+    changes.todo = Listing.joined([listing.where(todo & ~doubtful), changes.todo], spread)
+    if not running.allow_missing:
+        changes.alarm = alarm(manifest, unlisted.gone, running.prune)
+    if not changes.alarm:
+        changes.rows += rows_of_gone(records, unlisted.gone)
     cause = "its files are now part of other inputs"
     changes.rows += [Record(r.name, "", "skipped", cause) for r in replaced]
     if covers_all and changes.alarm:
@@ -177,12 +208,21 @@ def _changes(
         changes.prunable = (
             gone if running.allow_missing else provably_gone(changes.gone, job.inputs)
         )
-        if doubtful := gone - changes.prunable:
+        if kept := gone - changes.prunable:
             kind.notes.append(
-                f"{len(doubtful):,} results were not pruned, such as {min(doubtful)}, since their "
+                f"{len(kept):,} results were not pruned, such as {min(kept)}, since their "
                 "whole folder is missing and may have moved. --allow-missing prunes them."
             )
     return changes
+
+
+def _refuse_unreachable(unlisted: Unlisted, running: Running) -> None:
+    if unlisted.unreachable and not running.allow_missing:
+        raise UsageError(
+            f"New labels must cover all the store's inputs, and {len(unlisted.unreachable):,} are out "
+            f"of reach, such as {unlisted.unreachable[0].paths[0]}. Give them as inputs too, or pass "
+            "--allow-missing to leave them with the labels that they have."
+        )
 
 
 def _with_unlisted(
@@ -190,22 +230,20 @@ def _with_unlisted(
 ) -> tuple[list[Entry], list[Record]]:
     """All the store's inputs; and the records whose files now make up other inputs, as in a stack."""
     running = kind.settings.running
-    if unlisted.unreachable and not running.allow_missing:
-        raise UsageError(
-            f"New labels must cover all the store's inputs, and {len(unlisted.unreachable):,} are out "
-            f"of reach, such as {unlisted.unreachable[0].paths[0]}. Give them as inputs too, or pass "
-            "--allow-missing to leave them with the labels that they have."
-        )
-    if not unlisted.present:
-        return entries, []
     everything = replace(kind.settings, running=replace(running, include=(), exclude=()))
     listed = {path for entry in entries for path in address(entry)[0]}
     paths = [
         p for record in unlisted.present for p in record.paths if p not in listed and exists(p)
     ]
-    more = replace(kind, settings=everything).entries(list(dict.fromkeys(paths))) if paths else []
+    more = (
+        replace(kind, settings=everything).entries(list(dict.fromkeys(paths)), here)
+        if paths
+        else []
+    )
     records, taken = {r.name: r for r in unlisted.present}, {*manifest, *(e.name for e in entries)}
-    entries = sorted([*entries, *identify(more, records, taken)], key=lambda entry: entry.name)
+    entries = sorted(
+        [*entries, *identify(list(more), records, taken)], key=lambda entry: entry.name
+    )
     names, covered = {e.name for e in entries}, {p for e in entries for p in address(e)[0]}
     return entries, [
         r

@@ -8,6 +8,7 @@ from typing import Any
 from dask.utils import format_bytes
 from distributed import Client
 
+from ebem_dist.columns import Spread
 from ebem_dist.engine.clusters.config import resources_of
 from ebem_dist.engine.clusters.start import LazyCluster
 from ebem_dist.engine.decoders import quiet_decoders
@@ -47,23 +48,23 @@ def run(
     resources, scratch = resources_of(job.settings.running), folder / "scratch"
     resources = replace(resources, device=job.settings.fitting.device)
     record, plan = RunRecord(job), None
-    if (
-        Root.peek(folder, job.kind) is None
-    ):  # A store is made only once the plan is known to be sound.
-        plan = plan_run(job, None, scratch)
-    with Root.writing(folder, job.kind) as root, ExitStack() as stack:
-        stack.callback(scratch.remove)
-        cluster = stack.enter_context(LazyCluster(resources, progress, client, may_spawn))
-        if plan is None or root.state["generations"]:
-            plan = _plan_on(root, job, record, scratch)
-        return Runner(plan, root, record, progress, cluster).run()
+    with LazyCluster(resources, progress, client, may_spawn) as cluster:
+        # A store is made only once the plan is known to be sound.
+        if Root.peek(folder, job.kind) is None:
+            plan = plan_run(job, None, scratch, cluster.spread)
+        with Root.writing(folder, job.kind) as root, ExitStack() as stack:
+            stack.callback(scratch.remove)
+            stack.push(cluster)  # No worker may outlive the lease.
+            if plan is None or root.state["generations"]:
+                plan = _plan_on(root, job, record, scratch, cluster.spread)
+            return Runner(plan, root, record, progress, cluster).run()
 
 
-def _plan_on(root: Root, job: Job, record: RunRecord, scratch: Folder) -> RunPlan:
+def _plan_on(root: Root, job: Job, record: RunRecord, scratch: Folder, spread: Spread) -> RunPlan:
     """The plan for an existing store, after a short check for damage."""
     mend(root, damage := find_damage(root, _CHECK_SECONDS))
     try:
-        plan = plan_run(job, root, scratch)
+        plan = plan_run(job, root, scratch, spread)
     except InputError as error:  # Or a store whose inputs are out of reach would look up to date.
         with suppress(StoreError):
             record.write(root, str(error))
@@ -82,7 +83,7 @@ def dry_run(job: Job) -> list[str]:
     with TemporaryDirectory() as scratch:
         plan = plan_run(job, Root.peek(output, job.kind), Folder.at(scratch))
         opened = open_inputs(
-            plan.kind, plan.changes.todo, plan.model, Engine(None), resources.most_task_memory
+            plan.kind, list(plan.changes.todo), plan.model, Engine(None), resources.most_task_memory
         )
     kind, changes, entries, failed = plan.kind, plan.changes, plan.changes.listed, opened.failed
     pieces = [piece for one in opened.inputs.values() for piece in kind.pieces(one)]

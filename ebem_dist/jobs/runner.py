@@ -11,12 +11,15 @@ from pkgutil import resolve_name
 from statistics import median_high
 from typing import Any
 
+import numpy as np
+
 from ebem_dist.engine.clusters.start import LazyCluster
 from ebem_dist.engine.monitor.progress import Progress, log
 from ebem_dist.engine.shards import Piece, Unreadable
 from ebem_dist.engine.tasks import Crash, Engine
 from ebem_dist.errors import InputCrashed, InputError, UsageError
 from ebem_dist.jobs import bulk
+from ebem_dist.jobs.changes import states
 from ebem_dist.jobs.failures import failure
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.labelling import Labelling, map_pieces
@@ -30,12 +33,13 @@ from ebem_dist.model.drift import Baseline, angles
 from ebem_dist.model.record import FittedModel
 from ebem_dist.settings import IMAGES
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.store.folder import StoreError
 from ebem_dist.store.pruning import prune
 from ebem_dist.store.records import Record
 from ebem_dist.store.results import Edits
 from ebem_dist.store.root import Generation, Root
-from ebem_dist.store.segments import ROWS, to_lines
+from ebem_dist.store.segments import to_lines
 
 _MANY_INPUTS = 2000
 """From here on, worker processes repay their start."""
@@ -49,7 +53,7 @@ def _read_all(pieces: Sequence[Piece]) -> list[Record]:
     return []
 
 
-def _read_unopened(entries: Sequence[Entry], *how: Any) -> list[Entry]:
+def _read_unopened(entries: Listing, *how: Any) -> list[Entry]:
     _read_all([bulk.Unopened(entries, 0, *how)])
     return []
 
@@ -69,7 +73,7 @@ class Runner:
         self._unit = "images" if plan.job.kind == IMAGES else "files"
         self._ledger = Ledger()
         self._recorder = Recorder(plan.kind.fingerprint, "")
-        self._unopened: list[Entry] = []
+        self._unopened = Listing()
         self._inputs: dict[str, Any] = {}
         self._drift_before_update: dict[str, str] = {}
 
@@ -101,8 +105,7 @@ class Runner:
             log.warning("The last run on %s died. Going on from its work.", root.folder)
         load = len(plan.changes.todo) * (1 if self._kind.shares_model else 20)
         # A run that died may have been killed by a decoder, which only a process contains.
-        crashed = any(flag for _, flag in plan.manifest.fields("crashed"))
-        if load >= _MANY_INPUTS or crashed or self._lease.after_crash:
+        if load >= _MANY_INPUTS or plan.manifest.flags("crashed").any() or self._lease.after_crash:
             self._cluster.prefer_processes()
         generation = self._generation()
         self._recorder = replace(self._recorder, generation=generation.name)
@@ -116,12 +119,9 @@ class Runner:
         if plan.current is None:  # With no earlier results to keep whole, readers may look on.
             root.publish()
         if labels:
-            todo = plan.changes.todo
-            pending = (
-                self._recorder.pending(todo[at : at + ROWS]) for at in range(0, len(todo), ROWS)
-            )
-            root.append(chain([to_lines(plan.changes.rows)], pending))
-            if todo:
+            pending = plan.changes.todo.map(self._recorder.pending)
+            root.append(to_lines(plan.changes.rows), chain.from_iterable(pending))
+            if plan.changes.todo:
                 self._label(generation)
         self._publish(generation)
         if labels:
@@ -140,12 +140,14 @@ class Runner:
         return plan.resumed
 
     def _open(self, fits: bool) -> None:
-        plan, engine, todo = self._plan, self._engine, self._plan.changes.todo
+        plan, engine = self._plan, self._engine
         self._progress.update(
-            inputs=len(todo), inputs_unit=self._unit, inputs_done=0, inputs_failed=0
+            inputs=len(plan.changes.todo), inputs_unit=self._unit, inputs_done=0, inputs_failed=0
         )
         if plan.action != Action.UPDATE and self._kind.takes_bulk(fits):
-            todo, self._unopened = bulk.split(todo)
+            todo, self._unopened = bulk.split(plan.changes.todo)
+        else:
+            todo = list(plan.changes.todo)
         with self._progress.stage("Opening", len(todo), self._unit):
             opened = open_inputs(
                 self._kind, todo, plan.model, engine, self._cluster.most_task_memory
@@ -212,9 +214,10 @@ class Runner:
 
     def _checkpoint_key(self) -> str:
         """A digest of the inputs as they are now, since a checkpoint holds for those alone."""
-        key, entries = hashlib.sha256(version("ebem-dist").encode()), self._ledger.entries
-        for entry in chain((entries[name][0] for name in self._inputs), self._unopened):
-            key.update(f"{entry.name}\0{self._kind.fingerprint(entry)}\0".encode(errors="replace"))
+        opened = [self._ledger.entries[name][0] for name in self._inputs]
+        key, fingerprint = hashlib.sha256(version("ebem-dist").encode()), self._kind.fingerprint
+        key.update(states(opened, fingerprint).data)
+        key.update(self._unopened.column(states, fingerprint).data)
         return key.hexdigest()[:16]
 
     def _unopened_pieces(self) -> list[bulk.Unopened]:
@@ -235,7 +238,11 @@ class Runner:
         )
         culprits = {entry.name: (entry, "") for part in found for entry in part}
         self._ledger.entries |= culprits
-        self._unopened = [entry for entry in self._unopened if entry.name not in culprits]
+        self._unopened = self._unopened.where(
+            self._unopened.column(
+                lambda part: np.array([e.name not in culprits for e in part], bool)
+            )
+        )
         return [failure(name, InputCrashed()) for name in culprits]
 
     def _pieces(self, names: Iterable[str]) -> list[Piece]:
@@ -305,9 +312,10 @@ class Runner:
         plan, root = self._plan, self._root
         for setting, stage in STAGES.items():
             if plan.settings.values()[setting]:
-                entries = {entry.name: entry for entry in plan.changes.listed}
                 resolve_name(stage)(
-                    Labelled(root, plan.settings, self._kind, entries, lambda: self._engine)
+                    Labelled(
+                        root, plan.settings, self._kind, plan.changes.listed, lambda: self._engine
+                    )
                 )
         if plan.settings.running.prune and not plan.changes.alarm:
             prune(root, plan.changes.prunable)
@@ -338,7 +346,7 @@ class Runner:
                 f"{ledger.counts['skipped']:,} files were passed over, such as {name}: {cause}"
             )
         listing = {"listed": len(changes.listed), "unchanged": changes.unchanged}
-        listing |= {"too_young": len(changes.young), "gone": len(changes.gone)}
+        listing |= {"too_young": changes.young, "gone": len(changes.gone)}
         return self._record.write(
             self._root,
             error,

@@ -7,7 +7,7 @@ from typing import Any
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.jobs.kind import InputKind
 from ebem_dist.settings import Settings
-from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.store.root import Root
 
 STAGES: dict[str, str] = {"objects": "ebem_dist.jobs.objects:measure_objects"}
@@ -25,7 +25,7 @@ class Labelled:
     root: Root
     settings: Settings
     kind: InputKind[Any]
-    entries: dict[str, Entry]
-    """The inputs that this run listed, by name. `kind.opener()` opens them."""
+    entries: Listing
+    """The inputs that this run listed. `kind.opener()` opens them."""
     engine: Callable[[], Engine]
     """Starts the cluster, if that has not been needed yet."""

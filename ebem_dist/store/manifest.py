@@ -1,95 +1,200 @@
 """The manifest: a log of records, in which each input's latest counts.
 
-It stays in its compressed segments. Only an index of names is held as Python objects, so a store
-of millions of inputs opens quickly, and a question about all of them reads just its columns.
+It stays in its compressed segments. Its index is a few arrays of numbers, so a store of millions
+of inputs opens quickly, and a question about all of them reads just its columns.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from ebem_dist.arrays import Array
+from ebem_dist.columns import Spread, here, keys, spread_for
 from ebem_dist.store.records import Record
-from ebem_dist.store.segments import ROWS, Segment
+from ebem_dist.store.segments import Segment
+
+Rows = Iterable[tuple[Any, ...]]
+
+
+class _Index(NamedTuple):
+    """Rows are numbered through the whole log, and inputs in the order of their `names`."""
+
+    names: Array
+    """The sorted keys of the inputs' names."""
+    latest: Array
+    """The row of each input's record."""
+    last: Array
+    """The same; or a later try that gave no result, of a file whose result still stands."""
+    has_result: Array
+    earlier: Array
+    """The rows of superseded results, by input and then by age."""
+    earlier_inputs: Array
 
 
 class Manifest(Mapping[str, Record]):
-    """Each input's latest record, by name. A row is known by its segment × ROWS + its place."""
+    """Each input's latest record, by name."""
 
     def __init__(self, segments: Iterable[Segment] = ()) -> None:
         self.segments: list[Segment] = []
-        self._latest: dict[str, int] = {}
-        self._has_result = bytearray()
-        self._attempts: dict[str, int] = {}
-        """A later try that gave no result, of a file that is as it was. Its result still stands."""
-        self._earlier: dict[str, list[int]] = defaultdict(list)
+        self._starts = [0]
+        self.extend(segments)
+
+    def extend(self, segments: Iterable[Segment]) -> None:
         for segment in segments:
-            self.add(segment)
+            self.segments.append(segment)
+            self._starts.append(self._starts[-1] + segment.size)
+            vars(self).pop("_index", None)
 
-    def add(self, segment: Segment) -> None:
-        names, statuses, locations = segment.columns("name", "status", "location")
-        first, latest, has_result = len(self.segments) * ROWS, self._latest, self._has_result
-        self.segments.append(segment)
-        has_result += bytes(map(bool, locations)).ljust(ROWS, b"\0")
-        for row, (name, status) in enumerate(zip(names, statuses, strict=True), first):
-            if status == "forgotten":
-                for index in (latest, self._attempts, self._earlier):
-                    index.pop(name, None)
-            elif (old := latest.get(name)) is not None and has_result[old]:
-                self._supersede(name, old, row, status)
-            else:
-                latest[name] = row
+    @cached_property
+    def _index(self) -> _Index:
+        names, rows, is_try, has_result = self._by_input()
+        is_last = np.ones(len(rows), bool)
+        is_last[:-1] = names[:-1] != names[1:]
+        last, results = np.flatnonzero(is_last), np.flatnonzero(has_result)
+        names, owners = names[last], last.searchsorted(results)
+        is_newest = np.diff(owners, append=-1) != 0
+        # A try that gave no result leaves the newest one standing, if the file is as it was then.
+        tried = np.flatnonzero(is_newest & is_try[last[owners]])
+        tried = tried[self._equal(rows[results[tried]], rows[last[owners[tried]]], "fingerprint")]
+        latest = last.copy()
+        latest[owners[tried]] = results[tried]
+        # A result that the next row repeats, as after a move, is not superseded by it.
+        is_earlier, older = results != latest[owners], np.flatnonzero(~is_newest)
+        place = ("generation", "revision", "location")
+        is_earlier[older] = ~self._equal(rows[results[older]], rows[results[older + 1]], *place)
+        earlier = rows[results[is_earlier]], owners[is_earlier]
+        return _Index(names, rows[latest], rows[last], has_result[latest], *earlier)
 
-    def _supersede(self, name: str, old: int, new: int, status: str) -> None:
-        before, now = (self.segments[row // ROWS].identities[row % ROWS] for row in (old, new))
-        if status in ("pending", "failed") and not self._has_result[new] and now[0] == before[0]:
-            self._attempts[name] = new
-            return
-        if now[1:] != before[1:]:
-            self._earlier[name].append(old)
-        self._attempts.pop(name, None)
-        self._latest[name] = new
+    def _equal(self, some: Array, others: Array, *fields: str) -> Array:
+        """Whether each of some rows has the same fields as its partner among the others."""
+        return np.equal(self._column(some, keys, fields), self._column(others, keys, fields))
+
+    def _by_input(self) -> tuple[Array, Array, Array, Array]:
+        """The rows since each input was last forgotten: name, number, and two flags of `_outline`."""
+        outline = self.scan(_outline, ("name", "status", "location"))
+        rows = outline["name"].argsort(kind="stable").astype(np.int32)
+        outline = outline[rows]
+        if len(forgotten := np.flatnonzero(outline["forgets"])):
+            names, kept = np.ascontiguousarray(outline["name"]), np.ones(len(rows), bool)
+            for first, row in zip(names.searchsorted(names[forgotten]), forgotten, strict=True):
+                kept[first : row + 1] = False
+            outline, rows = outline[kept], rows[kept]
+        return outline["name"], rows, outline["is_try"], outline["has_result"]
+
+    def _find(self, name: object) -> int | None:
+        names, key = self._index.names, keys([str(name)])
+        at = int(names.searchsorted(key)[0])
+        return at if names[at : at + 1].tobytes() == key.tobytes() else None
 
     def __getitem__(self, name: str) -> Record:
-        record = self._row(self._latest[name])
-        if name not in self._attempts:
-            return record
-        last = self._row(self._attempts[name])
+        if (at := self._find(name)) is None:
+            raise KeyError(name)
+        latest, last = int(self._index.latest[at]), int(self._index.last[at])
+        if latest == last:
+            return self._row(latest)
+        tried = self._row(last)
         return replace(
-            record, status=last.status, cause=last.cause, crashed=last.crashed, paths=last.paths
+            self._row(latest),
+            status=tried.status,
+            cause=tried.cause,
+            crashed=tried.crashed,
+            paths=tried.paths,
         )
 
     def __contains__(self, name: object) -> bool:
-        return name in self._latest
+        return self._find(name) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._latest)
+        return (name for (name,) in self._values(self._index.latest, ("name",)))
 
     def __len__(self) -> int:
-        return len(self._latest)
+        return len(self._index.names) if self.segments else 0
 
     def _row(self, row: int) -> Record:
-        return self.segments[row // ROWS].records[row % ROWS]
+        number = bisect_right(self._starts, row) - 1
+        return self.segments[number].records[row - self._starts[number]]
+
+    def release(self) -> None:
+        """Let go of the Records that lookups have made."""
+        for segment in self.segments:
+            segment.release()
+
+    def _parts(self, rows: Array) -> list[tuple[Segment, Array]]:
+        """The segments that these rows lie in, each with its own in order."""
+        rows = np.sort(rows)
+        bounds = zip(
+            self.segments, self._starts, pairwise(rows.searchsorted(self._starts)), strict=False
+        )
+        return [(segment, rows[at:to] - start) for segment, start, (at, to) in bounds if to > at]
+
+    def _values(self, rows: Array, fields: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+        for segment, own in self._parts(rows):
+            yield from zip(*segment.columns(*fields, rows=own), strict=True)
+
+    def scan(
+        self,
+        function: Callable[..., Array],
+        fields: Sequence[str],
+        *shared: Any,
+        spread: Spread = here,
+    ) -> Array:
+        """Join what `function(rows, *shared)` gives for each segment, with these fields of all its rows."""
+        parts = [(segment, None) for segment in self.segments]
+        done = spread_for(self._starts[-1], spread)(_apply, parts, function, fields, *shared)
+        return np.concatenate(done or [function((), *shared)])
+
+    def _column(
+        self,
+        rows: Array,
+        function: Callable[..., Array],
+        fields: Sequence[str],
+        *shared: Any,
+        spread: Spread = here,
+    ) -> Array:
+        done = spread_for(len(rows), spread)(_apply, self._parts(rows), function, fields, *shared)
+        values = np.concatenate(done or [function((), *shared)])
+        del done
+        column = np.empty_like(values)
+        column[rows.argsort()] = values
+        return column
+
+    def column(
+        self,
+        function: Callable[..., Array],
+        fields: Sequence[str],
+        *shared: Any,
+        spread: Spread = here,
+    ) -> Array:
+        """Like `scan`, with a value for each input, from its last row. That may be a mere try."""
+        return self._column(self._index.last, function, fields, *shared, spread=spread)
+
+    def flags(self, field: str, value: object = True) -> Array:
+        """A `column` of whether the field has this value."""
+        return self.column(lambda rows: np.fromiter(map((value,).__eq__, rows), bool), (field,))
 
     def fields(self, *fields: str) -> Iterator[tuple[Any, ...]]:
-        """The name and these fields of each latest record, in no order. It makes no Records."""
-        latest, attempts = self._latest, self._attempts
-        for index, segment in enumerate(self.segments):
-            for row, values in enumerate(
-                zip(*segment.columns("name", *fields), strict=True), index * ROWS
-            ):
-                if latest.get(values[0]) == row and values[0] not in attempts:
-                    yield values
-        for name in attempts:
-            yield name, *(getattr(self[name], field) for field in fields)
+        """The name and these fields of each latest record, in no order. It makes few Records."""
+        is_tried = self._index.latest != self._index.last
+        yield from self._values(self._index.latest[~is_tried], ("name", *fields))
+        for name, record in self.only(is_tried).items():
+            yield name, *(getattr(record, field) for field in fields)
 
     def with_results(self) -> list[str]:
         """The names whose latest record has a result."""
-        return [name for name, row in self._latest.items() if self._has_result[row]]
+        rows = self._index.latest[self._index.has_result]
+        return [name for (name,) in self._values(rows, ("name",))]
 
     def earlier(self, name: str) -> list[Record]:
         """An input's superseded results, oldest first."""
-        return [self._row(row) for row in self._earlier.get(name, ())]
+        if (at := self._find(name)) is None:
+            return []
+        start, stop = self._index.earlier_inputs.searchsorted([at, at + 1])
+        return list(map(self._row, self._index.earlier[start:stop].tolist()))
 
     def result(self, name: str) -> Record | None:
         """An input's latest result, even if the file has changed since and has no new one yet."""
@@ -98,20 +203,45 @@ class Manifest(Mapping[str, Record]):
             return record if record and record.location else None
         return next(reversed(self.earlier(name)), None)
 
-    def names_in(self, generation: str) -> Iterator[str]:
-        """The names under which a generation's own branches hold a result, latest or not."""
-        for segment in self.segments:
-            for name, own, revision, location in zip(
-                *segment.columns("name", "generation", "revision", "location"), strict=True
-            ):
-                if location and own == generation and not revision:
-                    yield name
+    def results(self, first: int) -> Iterator[Record]:
+        """Each input's `result`, in the order of the log, from the `first` on and round again."""
+        rows = np.sort(self._index.latest)
+        for segment, own in [*self._parts(rows[first:]), *self._parts(rows[:first])]:
+            yield from filter(None, map(self.result, *segment.columns("name", rows=own)))
+            self.release()
+
+    def only(self, chosen: Array) -> "Manifest":
+        """In full segments, the rows that still count of the inputs that a `column` marks."""
+        index = self._index
+        earlier = index.earlier[chosen[index.earlier_inputs]]
+        rows = np.concatenate(
+            [earlier, index.latest[chosen], index.last[chosen & (index.last != index.latest)]]
+        )
+        return Manifest(Segment.from_tables(s.table(rows=own) for s, own in self._parts(rows)))
 
     def compacted(self) -> list[Segment]:
-        """Full segments that say the same, without the rows that no longer count."""
-        kept: list[list[int]] = [[] for _ in self.segments]
-        for rows in (self._latest.values(), self._attempts.values(), *self._earlier.values()):
-            for row in rows:
-                kept[row // ROWS].append(row % ROWS)
-        parts = zip(self.segments, kept, strict=True)
-        return Segment.from_tables(segment.table(rows=sorted(own)) for segment, own in parts if own)
+        """Segments that say the same, without the rows that no longer count."""
+        return self.only(np.ones(len(self), bool)).segments
+
+
+def _apply(
+    part: tuple[Segment, Array | None],
+    function: Callable[..., Array],
+    fields: Sequence[str],
+    *shared: Any,
+) -> Array:
+    segment, rows = part
+    return function(zip(*segment.columns(*fields, rows=rows), strict=True), *shared)
+
+
+def _outline(rows: Rows) -> Array:
+    """The key of each row's name; whether it has a result, is a try without one, or forgets."""
+    names, statuses, locations = list(zip(*rows, strict=True)) or ((),) * 3
+    outline = np.empty(
+        len(names), [("name", "S16"), ("has_result", bool), ("is_try", bool), ("forgets", bool)]
+    )
+    outline["name"], outline["has_result"] = keys(names), np.fromiter(map(bool, locations), bool)
+    outline["is_try"] = np.fromiter(map({"pending", "failed"}.__contains__, statuses), bool)
+    outline["is_try"] &= ~outline["has_result"]
+    outline["forgets"] = np.fromiter(map("forgotten".__eq__, statuses), bool)
+    return outline

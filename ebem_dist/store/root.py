@@ -278,20 +278,20 @@ class Root:
         segments = [segment.write(self.folder) for segment in rows]
         self.state |= {"format": FORMAT, "manifest": segments, "runs": runs, "building": None}
 
-    def append(self, blocks: Iterable[bytes]) -> None:
-        """Add rows, given as blocks of JSON lines, in one commit.
+    def append(self, lines: bytes, segments: Iterable[Segment] = ()) -> None:
+        """Add rows in one commit: those given as JSON lines, and then those of whole segments.
 
         While a generation is being built, they go to what it will publish.
         """
-        if segments := [segment for lines in blocks for segment in Segment.from_lines(lines)]:
+        if segments := [*Segment.from_lines(lines), *segments]:
             self.check_lease()
             manifest, log = (
                 self.manifest,
                 "building_manifest" if self.state["building"] else "manifest",
             )
             self.commit(**{log: self.state[log] + [one.write(self.folder) for one in segments]})
-            for segment in segments if log == "manifest" else ():
-                manifest.add(segment)
+            if log == "manifest":
+                manifest.extend(segments)
 
     def begin(self, attributes: dict[str, Any]) -> Generation:
         """A new generation beside the current one, in place of any that was being built."""
@@ -314,8 +314,7 @@ class Root:
     def publish(self) -> None:
         """Make the generation that was being built the current one, with all its records."""
         if name := self.state["building"]:
-            for segment in self.segments("building_manifest"):
-                self.manifest.add(segment)
+            self.manifest.extend(self.segments("building_manifest"))
             segments = self.state["manifest"] + self.state["building_manifest"]
             self.commit(current=name, building=None, manifest=segments, building_manifest=[])
 

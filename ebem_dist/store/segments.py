@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ebem_dist.arrays import Array
 from ebem_dist.store.bundles import write_twice
 from ebem_dist.store.folder import Damaged, Folder, checksum
 from ebem_dist.store.records import Record
@@ -50,6 +51,20 @@ def _translated(value: Any, table: dict[int, int]) -> Any:
 class Segment:
     def __init__(self, data: bytes) -> None:
         self.data = data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Segment, (self.data,)
+
+    @property
+    def size(self) -> int:
+        """Its number of rows."""
+        return int(self._file().metadata.num_rows)
+
+    def _file(self) -> Any:
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        return parquet.ParquetFile(pa.BufferReader(self.data))
 
     @classmethod
     def from_lines(cls, lines: bytes) -> list["Segment"]:
@@ -101,20 +116,20 @@ class Segment:
         )
         return name
 
-    def table(self, names: Sequence[str] | None = None, rows: Sequence[int] | None = None) -> Any:
+    def table(self, names: Sequence[str] | None = None, rows: Array | None = None) -> Any:
+        """These columns of these rows, which are distinct and in order."""
         import pyarrow as pa
-        from pyarrow import parquet
 
-        table = parquet.ParquetFile(pa.BufferReader(self.data)).read(names, use_threads=False)
-        if rows is None:
+        table = self._file().read(names, use_threads=False)
+        if rows is None or len(rows) == len(table):
             return table
         # From a buffer, since pyarrow imports pandas to convert anything else, which takes 0.3 s.
         indices = pa.py_buffer(np.array(rows, np.int64))
         return table.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, indices]))
 
-    def columns(self, *names: str) -> list[list[Any]]:
+    def columns(self, *names: str, rows: Array | None = None) -> list[list[Any]]:
         """Each field's values as a Record has them."""
-        table, columns = self.table(list(dict.fromkeys(names))), []
+        table, columns = self.table(list(dict.fromkeys(names)), rows), []
         for name in names:
             values, default = table[name].to_pylist(), _DEFAULTS[name]
             if name in _LISTS:
@@ -133,13 +148,6 @@ class Segment:
     def release(self) -> None:
         """Let go of its `records`. They are made again when they are wanted."""
         vars(self).pop("records", None)
-
-    @cached_property
-    def identities(self) -> list[tuple[Any, ...]]:
-        """Each row's fingerprint and the place of its result, for inputs that have several rows."""
-        return list(
-            zip(*self.columns("fingerprint", "generation", "revision", "location"), strict=True)
-        )
 
 
 _LISTS = ("paths", "shape", "counts", "spacing", "areas")

@@ -58,18 +58,16 @@ def find_damage(root: Root, seconds: float = np.inf) -> Damage:
     check_generation(root.state["current"] or "")
     if any(path.startswith("manifest/") for path in damage.lost):
         return damage
-    names = list(root.manifest)
-    first, deadline = secrets.randbelow(len(names) or 1), time.monotonic() + seconds
+    first, deadline = secrets.randbelow(len(root.manifest) or 1), time.monotonic() + seconds
     packs: dict[tuple[str, str | None], bool] = {}
-    for record in filter(None, map(root.manifest.result, names[first:] + names[:first])):
+    for record in root.manifest.results(first):
         if time.monotonic() > deadline:
             break
         check_generation(record.generation)
         damage.checked += 1
         if record.generation in damage.lost or not _is_whole(root, record, packs, damage, deadline):
             damage.results.append(record)
-    for segment in root.manifest.segments:
-        segment.release()
+    root.manifest.release()
     return damage
 
 
@@ -84,7 +82,7 @@ def mend(root: Root, damage: Damage) -> None:
     latest = (root.manifest[record.name] for record in damage.results)
     if rows := [replace(row, status="failed", cause=cause) for row in latest if row.cause != cause]:
         root.abandon()
-        root.append([to_lines(rows)])
+        root.append(to_lines(rows))
 
 
 def _check_copies(

@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 from conftest import COLOURS, picture, write_photos
+from distributed import get_task_stream
 from numpy.testing import assert_array_equal
 from runs import save
 
-from ebem_dist import segment
-from ebem_dist.jobs import bulk, runner
+from ebem_dist import columns, segment
+from ebem_dist.jobs import bulk
 from ebem_dist.jobs.images import inputs
-from ebem_dist.store import manifest, root, segments
+from ebem_dist.sources.listing import listing, walk
+from ebem_dist.store import root, segments
 
 
 @pytest.fixture
@@ -19,7 +21,10 @@ def in_bulk(monkeypatch):
     def switch():
         monkeypatch.setattr(bulk, "MANY", 4)
         monkeypatch.setattr(bulk, "SAMPLE", 2)
-        for module in (segments, manifest, root, runner):
+        monkeypatch.setattr(listing, "BLOCK", 3)
+        monkeypatch.setattr(walk, "IN_TASK", 2)
+        monkeypatch.setattr(columns, "LARGE", 2)
+        for module in (segments, root):
             monkeypatch.setattr(module, "ROWS", 4)
 
     return switch
@@ -57,3 +62,26 @@ def test_changed_inputs_are_written_beside_their_earlier_results(photos, out, cl
     for seed in range(6):
         assert_array_equal(store.labels(f"{seed}.png"), picture(seed + 10)[1] + 1)
         assert_array_equal(store.read(*store.history(f"{seed}.png")), picture(seed)[1] + 1)
+
+
+def test_workers_list_and_compare_a_nights_changes(tmp_path, out, client, in_bulk):
+    in_bulk()
+    days = tmp_path / "days"
+    for number in range(4):
+        (days / f"day{number}").mkdir(parents=True)
+    for number in range(12):
+        save(days / f"day{number % 3}" / f"{number}.png", picture(number)[0])
+    segment(days, out, client=client)
+    (days / "day0" / "3.png").unlink()
+    (days / "day1" / "4.png").rename(days / "day2" / "4.png")
+    save(days / "day2" / "5.png", picture(20)[0])
+    save(days / "day3" / "new.png", picture(21)[0])
+    with get_task_stream(client) as tasks:
+        store = segment(days, out, client=client)
+    assert any(task["key"].startswith("list-") for task in tasks.data)
+    counts = store.runs[-1]["counts"]
+    assert [counts[key] for key in ("listed", "unchanged", "done", "gone")] == [12, 10, 2, 1]
+    assert store.record("day0/3.png").status == "removed"
+    assert store.record("day1/4.png").paths == (str(days / "day2" / "4.png"),)
+    for name, seed in {"day2/5.png": 20, "day3/new.png": 21, "day0/3.png": 3}.items():
+        assert_array_equal(store.labels(name), picture(seed)[1] + 1)

@@ -61,5 +61,5 @@ def enlarged(store, count, out):
         for number, own in enumerate(counts)
     ]
     with Root.writing(Folder.at(shutil.copytree(store.url, out)), store.kind) as root:
-        root.append([to_lines(copies)])
+        root.append(to_lines(copies))
     return open_store(out)

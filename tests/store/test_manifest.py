@@ -39,24 +39,25 @@ def places():
 
 
 def plainly(rows):
-    latest, earlier = {}, {}
+    latest, results = {}, {}
     for row in rows:
-        old = latest.pop(row.name, None)
-        if row.status == "forgotten":
-            earlier.pop(row.name, None)
-            continue
-        if old and old.location:
-            if row.status in ("pending", "failed") and row.fingerprint == old.fingerprint:
-                row = replace(old, status=row.status)
-            elif row.location != old.location:
-                earlier.setdefault(row.name, []).append(old.location)
+        own = results.setdefault(row.name, [])
+        if row.location:
+            own[:] = [*(old for old in own if old.location != row.location), row]
+        elif row.status in ("pending", "failed") and own and own[-1].fingerprint == row.fingerprint:
+            row = replace(own[-1], status=row.status)
         latest[row.name] = row
-    return latest, earlier
+        if row.status == "forgotten":
+            del latest[row.name], results[row.name]
+    return latest, {
+        name: [old.location for old in own if old.location != latest[name].location]
+        for name, own in results.items()
+    }
 
 
 @seed(0)
 @settings(max_examples=150, deadline=None, database=None)
-@given(st.lists(st.lists(results | others, min_size=1, max_size=4), max_size=4))
+@given(st.lists(st.lists(results | others, min_size=1, max_size=5), max_size=4))
 def test_any_log_reads_the_same_before_and_after_compaction(parts):
     placed = places()
     parts = [[placed(row) for row in part] for part in parts]
@@ -67,5 +68,10 @@ def test_any_log_reads_the_same_before_and_after_compaction(parts):
         assert sorted(manifest.fields("status", "counts")) == sorted(
             (r.name, r.status, r.counts) for r in latest.values()
         )
+        assert manifest.flags("status", "done").sum() == sum(
+            r.status == "done" for r in latest.values()
+        )
+        assert sorted(manifest.with_results()) == sorted(n for n, r in latest.items() if r.location)
+        assert {*manifest.results(first=1)} == {*map(manifest.result, latest)} - {None}
         for name in latest:
             assert [one.location for one in manifest.earlier(name)] == earlier.get(name, [])

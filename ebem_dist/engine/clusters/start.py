@@ -1,11 +1,12 @@
 """From resources to a running engine: starting a cluster, or joining one."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
+from typing import Any
 
 import dask
 from distributed import Client, performance_report
@@ -20,7 +21,7 @@ from ebem_dist.engine.clusters.local import embed
 from ebem_dist.engine.monitor.plugin import watched
 from ebem_dist.engine.monitor.progress import Progress, log
 from ebem_dist.engine.resources import Resources
-from ebem_dist.engine.tasks import Engine
+from ebem_dist.engine.tasks import Engine, Result
 from ebem_dist.errors import EbemError, UsageError
 from ebem_dist.fs import redact
 
@@ -58,6 +59,14 @@ class LazyCluster(ExitStack):
     def prefer_processes(self) -> None:
         if self._resources.processes is None:
             self._resources = replace(self._resources, processes=self._may_spawn)
+
+    def spread(
+        self, function: Callable[..., Result], items: Sequence[Any], *shared: Any
+    ) -> list[Result]:
+        """A `columns.Spread`. Work of its kind holds the GIL, so it asks for processes."""
+        if self._engine is None:
+            self.prefer_processes()
+        return self.engine.spread(function, items, *shared)
 
     def make_room(self, task_memory: float) -> None:
         """Start again with fewer workers, if so many tasks of this size would not fit together."""

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ebem_dist.columns import Spread
 from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
 from ebem_dist.imaging.features import EXTRACTORS, Features
@@ -24,6 +25,7 @@ from ebem_dist.jobs.kind import InputKind
 from ebem_dist.model.record import FittedModel
 from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.store.folder import Folder
 
 _WINDOW_BYTES = 150e6
@@ -50,8 +52,8 @@ class Images(InputKind[OpenedImage]):
         """Training needs to see every image that has a mask."""
         return not (fits and self.settings.segmenting.train_masks)
 
-    def entries(self, inputs: Sequence[str]) -> list[Entry]:
-        found = list_images(inputs, self.settings, self.output.url, self.notes)
+    def entries(self, inputs: Sequence[str], spread: Spread) -> Listing:
+        found = list_images(inputs, self.settings, self.output.url, self.notes, spread)
         if masks := self.settings.images.masks:  # A relabelling lists the stored inputs as well.
             self._listed += [entry.name for entry in found]
             self._masks = Masks.find(masks, self.settings.images.stack).among(

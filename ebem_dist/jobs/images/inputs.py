@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ebem_dist.arrays import Array, Window
+from ebem_dist.columns import Spread
 from ebem_dist.engine.decoders import quiet_decoders
 from ebem_dist.errors import InputError
 from ebem_dist.imaging.channels import Channels
@@ -18,6 +19,7 @@ from ebem_dist.sources.images.header import Header, Pixels, ReadOptions
 from ebem_dist.sources.images.opening import open_image, probe
 from ebem_dist.sources.images.samples import all_valid, in_any_channel
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.store.images import LEVELS, Grid
 from ebem_dist.windows import cut
 
@@ -157,12 +159,12 @@ def read_options(settings: Settings) -> ReadOptions:
 
 @quiet_decoders()
 def list_images(
-    inputs: Sequence[str], settings: Settings, output: str, notes: list[str] | None = None
-) -> list[Entry]:
+    inputs: Sequence[str], settings: Settings, output: str, notes: list[str], spread: Spread
+) -> Listing:
     running = settings.running
     skip = [output, *filter(None, (settings.images.masks, settings.segmenting.train_masks))]
     filters = {"include": running.include, "exclude": running.exclude, "skip": skip, "notes": notes}
-    return find_images(inputs, read_options(settings), (), **filters)
+    return find_images(inputs, read_options(settings), (), **filters, spread=spread)
 
 
 def open_input(entry: Entry, options: ReadOptions) -> OpenedImage:

@@ -64,7 +64,7 @@ class Masks:
     @classmethod
     def find(cls, path: str, stack: str | None = None) -> "Masks":
         """`stack` is the images' setting: a volume of slices has a folder of slices as its mask."""
-        found = find_images([path], ReadOptions(as_data=True), _POLYGONS[:1])
+        found = list(find_images([path], ReadOptions(as_data=True), _POLYGONS[:1]))
         if not found:
             raise UsageError(f"There are no masks in {fs.redact(path)}. Check the path.")
         if stack == "slices" and len(found) > 1 and not any(map(_is_drawing, found)):

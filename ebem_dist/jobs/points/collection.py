@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
+from ebem_dist.columns import Spread
 from ebem_dist.engine.shards import Shards, shard
 from ebem_dist.engine.tasks import Engine, task
 from ebem_dist.errors import InputError
@@ -15,6 +17,7 @@ from ebem_dist.jobs.points.spans import Span, label_spans
 from ebem_dist.jobs.points.training import train
 from ebem_dist.model.record import FittedModel
 from ebem_dist.sources.listing.entry import Entry
+from ebem_dist.sources.listing.listing import Listing
 from ebem_dist.sources.listing.search import find
 from ebem_dist.sources.tables import lakes
 from ebem_dist.sources.tables.columns import (
@@ -37,9 +40,10 @@ class Points(InputKind[Table]):
     _selection: Selection = field(default=Selection(()), init=False)
     _normalisers: dict[str, Normaliser] = field(default_factory=dict, init=False)
 
-    def entries(self, inputs: Sequence[str]) -> list[Entry]:
+    def entries(self, inputs: Sequence[str], spread: Spread) -> Listing:
         own, skip = self.settings.running, [self.output.url]
-        found = find(inputs, POINT_SUFFIXES, include=own.include, exclude=own.exclude, skip=skip)
+        filters: dict[str, Any] = {"include": own.include, "exclude": own.exclude, "skip": skip}
+        found = list(find(inputs, POINT_SUFFIXES, **filters, spread=spread))
         if variable := self.settings.images.variable:
             # The listing gives each array of a Zarr group as an input.
             members = ((entry, entry.paths[0].partition(".zarr/")[2]) for entry in found)
@@ -47,7 +51,7 @@ class Points(InputKind[Table]):
         kept = lakes.current(found, inputs)
         if dropped := len(found) - len(kept):
             self.notes.append(f"{dropped:,} files are left out: their Delta Lake log drops them")
-        return kept
+        return Listing.of(kept, spread)
 
     def opener(self) -> Callable[[Entry], Table]:
         scratch, settings = self.scratch.url, self.settings

@@ -10,14 +10,19 @@ from io import BytesIO
 from posixpath import splitext
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ebem_dist import fs
+from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
 from ebem_dist.sources.images import registry
 from ebem_dist.sources.images.header import InputFile, ReadOptions, listed
 from ebem_dist.sources.images.opening import probe, scenes_in
 from ebem_dist.sources.images.stacks import combine, volume_names
 from ebem_dist.sources.listing.entry import Entry, merge, with_sidecars
-from ebem_dist.sources.listing.search import Wanted, find, sorted_by_name
+from ebem_dist.sources.listing.listing import Listing, sorted_by_name
+from ebem_dist.sources.listing.search import find
+from ebem_dist.sources.listing.walk import Wanted
 
 _REMOTE_THREADS = 32
 _LAST_RESORT = tuple(suffix for suffix, one in registry.BY_SUFFIX.items() if one.last_resort)
@@ -25,12 +30,13 @@ _PICTURES = tuple(
     suffix for suffix, one in registry.BY_SUFFIX.items() if one.opener.startswith("pictures:")
 )
 """Suffixes of files that are one image each, and need no further look."""
+_TIFFS = tuple(suffix for suffix, one in registry.BY_SUFFIX.items() if one.name == "TIFF")
 _Result = TypeVar("_Result")
 
 
 def find_images(
     inputs: Sequence[str], options: ReadOptions, also: tuple[str, ...] = (), **filters: Any
-) -> list[Entry]:
+) -> Listing:
     """List images, and files with the suffixes in `also`. `filters` go to `find`.
 
     Formats that serve other ends too, such as .npy and .mat, are taken from a folder only if it has
@@ -41,10 +47,22 @@ def find_images(
         suffixes, _LAST_RESORT, _is_bare_dicom, _is_cube, registry.sidecar_names, options.as_data
     )
     found = find(inputs, wanted, **filters)
-    if not (options.stack or options.variable) and all(
-        e.name.lower().endswith(_PICTURES) for e in found
-    ):
-        return found
+    if options.stack or options.variable:
+        return found.replacing(np.ones(len(found), bool), _images(list(found), options))
+    is_complex = ~found.column(_are_simple)
+    return found.replacing(is_complex, _images(list(found.where(is_complex)), options))
+
+
+def _are_simple(entries: list[Entry]) -> Array:
+    """Whether each is one image, whatever the other files are."""
+    tiffs = [entry for entry in entries if entry.name.lower().endswith(_TIFFS)]
+    scenes = zip(tiffs, _for_each(scenes_in, tiffs), strict=True)
+    single = {entry.name for entry, names in scenes if len(names or ()) <= 1}
+    return np.array([e.name.lower().endswith(_PICTURES) or e.name in single for e in entries], bool)
+
+
+def _images(found: list[Entry], options: ReadOptions) -> list[Entry]:
+    """Divide files into their scenes, and join series and stacks."""
     dicom, others = [], []
     claimed = {
         node.path for one in found if one.name.lower().endswith(".hdr") for node in one.sidecars
@@ -56,7 +74,7 @@ def find_images(
         elif entry.paths[0] not in claimed:
             others.append(_with_sources(entry) if entry.name.lower().endswith(".vrt") else entry)
     images = (combine(others, options.stack) if options.stack else _scenes(others)) + _series(dicom)
-    return sorted_by_name(_picked(images, options.variable) if options.variable else images)
+    return _picked(sorted_by_name(images), options.variable) if options.variable else images
 
 
 def _format(entry: Entry) -> registry.ImageFormat | None:

@@ -25,7 +25,7 @@ from ebem_dist.sources.images.header import (
 )
 from ebem_dist.sources.images.samples import View, join_bands, join_slices, with_nan
 from ebem_dist.sources.listing.entry import Entry, merge
-from ebem_dist.sources.listing.search import sorted_by_name
+from ebem_dist.sources.listing.listing import sorted_by_name
 
 # The greedy start makes the last mark count: in plate_B02_w1 the band is w1. A mark may also stand
 # among other numbered fields, as in ch1sk2fk1, or before a dye's name, as in w1DAPI.

@@ -49,7 +49,7 @@ from ebem_dist.sources.images.tiff_pages import (
     read_segments,
     segment_shape,
 )
-from ebem_dist.sources.listing.search import SLIDE_PHOTOGRAPHS
+from ebem_dist.sources.listing.walk import SLIDE_PHOTOGRAPHS
 
 _GDAL_TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)
 """GeoTIFF's place, and GDAL's own metadata, no-data value and RPCs."""

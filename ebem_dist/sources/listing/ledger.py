@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 LEDGER = ".ebem-written"
@@ -32,19 +33,19 @@ def read_ledger(data: bytes) -> list[Written]:
     return found
 
 
+@dataclass(frozen=True)
 class Exports:
-    """The files that the ledgers met so far account for."""
+    """The files that the ledgers of a folder, and of those above it, account for."""
 
-    def __init__(self) -> None:
-        self._paths: set[str] = set()
-        self._old_folders: tuple[str, ...] = ()
+    _paths: frozenset[str] = frozenset()
+    _old_folders: tuple[str, ...] = ()
 
-    def add(self, folder: str, ledger: bytes) -> None:
+    def including(self, folder: str, ledger: bytes) -> "Exports":
         lines = read_ledger(ledger)
         # Lines with no owner are the demo's sample photographs, which are inputs.
-        self._paths.update(f"{folder}/{line.path}" for line in lines if line.owner)
-        if not all(line.path for line in lines):
-            self._old_folders += (f"{folder}/",)
+        paths = self._paths | {f"{folder}/{line.path}" for line in lines if line.owner}
+        old = () if all(line.path for line in lines) else (f"{folder}/",)
+        return Exports(paths, self._old_folders + old)
 
     def __bool__(self) -> bool:
         return bool(self._paths or self._old_folders)

@@ -183,7 +183,7 @@ def test_each_unrelated_series_is_an_input(path, ome, width):
     assert [entry.name for entry in entries] == ["a.tif#left", "a.tif#right"]
     for entry, values in zip(entries, stored, strict=True):
         assert_array_equal(load_entry(entry)[1].values[..., 0], values)
-    assert find_images([str(path)], ReadOptions(variable="right")) == entries[1:]
+    assert list(find_images([str(path)], ReadOptions(variable="right"))) == list(entries[1:])
     with pytest.raises(InputError, match="the scenes are left, right"):
         find_images([str(path)], ReadOptions(variable="middle"))
 

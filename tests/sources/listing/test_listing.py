@@ -4,19 +4,36 @@ import json
 import os
 from pathlib import Path
 
+import cloudpickle
 import fsspec
 import pytest
 import zarr
 
-from ebem_dist import fs
+from ebem_dist import columns, fs
 from ebem_dist.errors import InputError
 from ebem_dist.sources.images.finding import find_images
 from ebem_dist.sources.images.header import ReadOptions
 from ebem_dist.sources.images.registry import SUFFIXES as IMAGE_SUFFIXES
 from ebem_dist.sources.images.stacks import combine
+from ebem_dist.sources.listing import listing, walk
 from ebem_dist.sources.listing.entry import unchanged
 from ebem_dist.sources.listing.search import find
 from ebem_dist.sources.tables.registry import POINT_SUFFIXES
+
+
+@pytest.fixture(autouse=True, params=["whole", "in parts"])
+def sizes(request, monkeypatch):
+    """Each test runs again as if its few files were millions, shared among tasks."""
+    if request.param == "in parts":
+        monkeypatch.setattr(walk, "IN_TASK", 1)
+        monkeypatch.setattr(listing, "BLOCK", 2)
+        monkeypatch.setattr(columns, "LARGE", 0)
+
+
+def backwards(function, items, *shared):
+    """A Spread whose tasks share no objects with the caller, and finish in another order."""
+    calls = [cloudpickle.loads(cloudpickle.dumps((item, *shared))) for item in items]
+    return [function(*call) for call in calls[::-1]][::-1]
 
 
 def make(root, *paths):
@@ -26,7 +43,7 @@ def make(root, *paths):
 
 
 def listed(*inputs, suffixes=IMAGE_SUFFIXES, **options):
-    return find([str(path) for path in inputs], suffixes, **options)
+    return list(find([str(path) for path in inputs], suffixes, spread=backwards, **options))
 
 
 def names(*inputs, **options):
@@ -122,14 +139,14 @@ def test_a_missing_input_is_an_error(tmp_path, path):
 
 def test_an_unreadable_folder_is_an_error_unless_excluded(tmp_path, monkeypatch):
     make(tmp_path, "a.png", "private/b.png")
-    scan = os.scandir
+    scan = os.listdir
 
     def refuse(path):
         if Path(path).name == "private":
             raise PermissionError(path)
         return scan(path)
 
-    monkeypatch.setattr(os, "scandir", refuse)
+    monkeypatch.setattr(os, "listdir", refuse)
     with pytest.raises(InputError, match="private is denied"):
         names(tmp_path)
     assert names(tmp_path, exclude=["private"]) == ["a.png"]
