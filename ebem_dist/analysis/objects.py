@@ -43,13 +43,13 @@ def object_counts(objects: ImageObjects) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def size_histograms(store: Store, names: list[str] | None = None) -> pd.DataFrame:
+def size_histograms(store: Store) -> pd.DataFrame:
     """How many objects of each class have an equivalent diameter from `low` to `high`.
 
     It is empty unless the job had --objects.
     """
     counts: Counter[tuple[int, str, str, int]] = Counter()
-    for name in (names or store.names) if store.settings.objects.objects else ():
+    for name in store.names if store.settings.objects.objects else ():
         objects, unit = store.objects_of(name), store.record(name).unit or "pixel"
         for own in map(objects.table.part, objects.parts):
             bins = np.floor(np.log2(own["equivalent_diameter_area"]) * _BINS_PER_DOUBLING)

@@ -43,7 +43,7 @@ def grouping_of(fitted: FittedModel, count: int | None) -> Grouping:
     return Grouping(tree.component_classes(count), tree.cut(count))
 
 
-def pooled_classes(fitted: FittedModel, grouping: Grouping) -> list[Mixture]:
+def pooled_classes(grouping: Grouping) -> list[Mixture]:
     """Each class as one Gaussian, from the parts that predict it, so that it describes its rows."""
     model = grouping.model
     owners = grouping.classes if model.owners is None else model.owners
@@ -56,6 +56,6 @@ def members_of(fitted: FittedModel, grouping: Grouping) -> list[list[int]]:
     members = [numbers[grouping.classes == c].tolist() for c in range(grouping.model.classes)]
     if all(members):
         return members
-    means = np.concatenate([one.means for one in pooled_classes(fitted, grouping)])
+    means = np.concatenate([one.means for one in pooled_classes(grouping)])
     shares = model.predict(model.original(means), probabilities=True).probabilities
     return [own or [int(numbers[k])] for own, k in zip(members, shares.argmax(axis=1), strict=True)]

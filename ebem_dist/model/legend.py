@@ -46,7 +46,7 @@ def _legend(
     names: Sequence[str],
     noise: int = 0,
 ) -> Legend:
-    pooled, members = pooled_classes(fitted, grouping), members_of(fitted, grouping)
+    pooled, members = pooled_classes(grouping), members_of(fitted, grouping)
     colours = mean_colours(fitted, pooled)
     labels = [
         Label(number, name, distinct_colour(number), colour, list(dict.fromkeys(own)))

@@ -103,7 +103,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
     if facts["no_data"]:
         what = "pixels hold no data" if images else "rows have no values"
         text.append(f"{facts['no_data']:,} {what}, and have label 0")
-    failures = failures_of(facts)
+    failures = facts["failures"]
     text += [f"  {name}: {cause}" for name, cause in list(failures.items())[:_LISTED]]
     text += _more(len(failures), _LISTED)
     if drifting := facts["drifting"]:
@@ -139,7 +139,3 @@ def _this_run(run: dict[str, Any] | None) -> str:
 
 def _more(count: int, shown: int) -> list[str]:
     return [f"  and {count - shown:,} more; see ebem info --json"] if count > shown else []
-
-
-def failures_of(facts: dict[str, Any]) -> dict[str, str]:
-    return dict(facts["failures"])

@@ -179,7 +179,7 @@ def test_the_mean_of_a_class_is_that_of_its_rows():
     fitted = FittedModel.of(fit(Rows(x), FitOptions(noise=False)), ["x", "y"])
     grouping = grouping_of(fitted, 2)
     labels = grouping.model.predict(x).labels
-    for index, pooled in enumerate(pooled_classes(fitted, grouping)):
+    for index, pooled in enumerate(pooled_classes(grouping)):
         own = x[labels == index]
         np.testing.assert_allclose(pooled.means[0], own.mean(axis=0), atol=3)
         np.testing.assert_allclose(pooled.covariances[0].diagonal() ** 0.5, own.std(axis=0), 0.2)

@@ -90,11 +90,6 @@ def finish(process, status=0):
     return errors
 
 
-def dashboard_of(process):
-    line = next(line for line in process.stderr if "Dashboard" in line)
-    return line.split()[1].rpartition("/")[0]
-
-
 def listeners(*pids):
     """The addresses on which these processes and their descendants listen."""
     roots = [psutil.Process(pid) for pid in pids]

@@ -66,7 +66,7 @@ def find_layout(lines: list[str], first: int, options: TableReading) -> Layout:
     opening = [_Row(line, text, split(text, separator)) for line, text in texts]
     rows = [row for row in opening if not is_comment(row.text, separator, width)]
     numeric = _numeric_positions(rows, width)
-    header, start = _header(rows, numeric, separator, width, options)
+    header, start = _header(rows, numeric, width, options)
     above, body = rows[: start - (header is not None)], rows[start:]
     check_shape(len(body), width)
     stated_count = None if header else _check_titles(above, body, separator, options)
@@ -127,7 +127,7 @@ def _numeric_positions(rows: list[_Row], width: int) -> list[int]:
 
 
 def _header(
-    rows: list[_Row], numeric: list[int], separator: str, width: int, options: TableReading
+    rows: list[_Row], numeric: list[int], width: int, options: TableReading
 ) -> tuple[list[str] | None, int]:
     """The column names, if any, and the position in `rows` at which the data begin."""
 
@@ -145,14 +145,14 @@ def _header(
     top = start
     while top and holds_data(rows[top - 1]):  # Rows whose numbers are all left blank.
         top -= 1
-    names = _fit_names(rows[top - 1], rows[top:], separator, width) if top else None
+    names = _fit_names(rows[top - 1], rows[top:], width) if top else None
     if names and _are_names(names, numeric):
         _check_single_header(rows, top, width)
         return names, top
     if options.header:
         start = top  # The names above the numbers may all be blank, as pandas leaves its index.
     if options.header or _is_numbered_header(rows[start:], numeric):
-        names = _fit_names(rows[start], rows[start + 1 :], separator, width)
+        names = _fit_names(rows[start], rows[start + 1 :], width)
         return (names, start + 1) if names else (None, start)
     return None, start
 
@@ -163,7 +163,7 @@ def _are_names(cells: list[str], numeric: list[int]) -> bool:
     return not is_title and any(cells[at] and not is_value(cells[at]) for at in numeric)
 
 
-def _fit_names(row: _Row, body: list[_Row], separator: str, width: int) -> list[str] | None:
+def _fit_names(row: _Row, body: list[_Row], width: int) -> list[str] | None:
     """The row as one name for each column, allowing for a separator at the end of lines."""
     names = row.cells
     if len(names) >= width and not any(names[width:]):
