@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from measure import HALVES
 from PIL import Image
 from scipy.io import loadmat
 from skimage.segmentation import felzenszwalb
@@ -84,13 +85,12 @@ def report(name: str, paths: list[Path]) -> None:
 
 
 def main() -> None:
-    halves = {"all": slice(None), "even": slice(0, None, 2), "odd": slice(1, None, 2)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--half", choices=halves, default="odd")
+    parser.add_argument("--half", choices=HALVES, default="odd")
     parser.add_argument("--methods", nargs="+", choices=METHODS | JOBS, default=[*METHODS, *JOBS])
     arguments = parser.parse_args()
-    paths = sorted((arguments.folder / "images").glob("*.jpg"))[halves[arguments.half]]
+    paths = sorted((arguments.folder / "images").glob("*.jpg"))[HALVES[arguments.half]]
     if not paths:
         parser.error(f"{arguments.folder} has no images/*.jpg")
     for name in arguments.methods:

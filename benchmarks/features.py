@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measure import HALVES
 from PIL import Image
 from scipy.io import loadmat
 
@@ -184,16 +185,15 @@ CASES: dict[str, Callable[[Bench], str]] = {
 
 
 def main() -> None:
-    halves = {"all": slice(None), "even": slice(0, None, 2), "odd": slice(1, None, 2)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
-    parser.add_argument("--half", choices=halves, default="all")
+    parser.add_argument("--half", choices=HALVES, default="all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--pictures", type=Path, help="write each label map here")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(given.folder, halves[given.half], Path(scratch), given.pictures, given.seed)
+        bench = Bench(given.folder, HALVES[given.half], Path(scratch), given.pictures, given.seed)
         for name in given.cases or CASES:
             print(f"{name:18} {CASES[name](bench)}", flush=True)
 

@@ -13,6 +13,8 @@ import numpy as np
 import psutil
 
 EBEM_COMMAND = [sys.executable, "-m", "ebem_dist"]
+HALVES = {"all": slice(None), "even": slice(0, None, 2), "odd": slice(1, None, 2)}
+"""The values of --half, as slices of the images sorted by name."""
 
 
 class Usage(NamedTuple):

@@ -30,5 +30,11 @@ def within(inner: Window, outer: Window) -> Window:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in sides)
 
 
+def placed(part: Window, window: Window) -> Window:
+    """Where `part` of an array that holds `window` lies in the image: the inverse of `within`."""
+    sides = zip(part, window, strict=True)
+    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in sides)
+
+
 def size(window: Window) -> int:
     return math.prod(side.stop - side.start for side in window)

@@ -25,6 +25,7 @@ from ebem_dist.sources.listing.search import find
 from ebem_dist.sources.tables import reading
 from ebem_dist.sources.tables.originals import reopened
 from ebem_dist.sources.tables.registry import POINT_SUFFIXES, TEXT_FORMAT
+from ebem_dist.sources.tables.sizes import spans
 from ebem_dist.sources.tables.table import Table
 
 Truth: TypeAlias = Callable[[str], Pairs | None]
@@ -128,10 +129,9 @@ def _own_column(store: Store, column: str, name: str) -> Pairs:
 
 def _from_column(table: Table, column: str, labels: Any) -> Pairs:
     _check_rows(table.rows, labels, table.entry)
-    spans = ((at, at + table.shard_rows) for at in range(0, table.rows, table.shard_rows))
     return _limited(
         _pairs(reading.read_classes(table, column, *span).to_pandas(), labels[slice(*span)])
-        for span in spans
+        for span in spans(0, table.rows, table.shard_rows)
     )
 
 

@@ -46,8 +46,7 @@ def plot_model(
         places = _draw_curves(ax, cloud, mixture.weights, means, covariances, colours)
     else:
         places = _draw_ellipses(ax, cloud, means, covariances, colours)
-    if len(places) <= _MOST_NUMBERED:
-        number_places(ax, fitted.numbers, places, extent)
+    number_places(ax, fitted.numbers, places, extent)
     names = [*feature_names(fitted), "density"]
     if len(fitted.names) > 2:
         names = [_direction(axis, fitted) for axis in axes]
@@ -175,7 +174,9 @@ def _cloud_of(fitted: FittedModel, rows: Any) -> _Cloud:
 
 
 def number_places(ax: Axes, numbers: Array, places: Array, extent: Array) -> None:
-    """Numbers that would cover each other share one text."""
+    """Write each number at its place, unless they are many. Those that overlap share one text."""
+    if len(places) > _MOST_NUMBERED:
+        return
     sides = np.r_[np.ptp(extent, axis=1), places[:, 1].max()][:2]
     near = (abs(places - places[:, None]) <= 0.025 * sides).all(axis=2).argmax(axis=1)
     halo = [withStroke(linewidth=2.5, foreground=HALO)]

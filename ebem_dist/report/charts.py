@@ -16,7 +16,6 @@ from ebem_dist.model.label import Label
 from ebem_dist.model.record import FittedModel
 
 _MOST_DOTS = 20_000
-_MOST_NUMBERED = 40
 TREE_BOX = (0.02, 0.2, 0.96, 0.78)
 """Left, bottom, width and height of the tree in its figure, on which the page draws the cut."""
 
@@ -55,8 +54,7 @@ def pair(names: Sequence[str], rows: Array, numbers: Array, labels: Sequence[Lab
         extent = np.column_stack([ends.min(axis=0) - margin, ends.max(axis=0) + margin])
         if margin.all():
             ax.set(xlim=extent[0], ylim=extent[1])
-        if len(present) <= _MOST_NUMBERED:
-            number_places(ax, present, centres, extent)
+        number_places(ax, present, centres, extent)
 
     return figure_url(draw, (3.8, 3.4))
 

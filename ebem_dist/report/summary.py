@@ -7,7 +7,7 @@ from typing import Any
 
 from ebem_dist.display.text import counted, encodable
 from ebem_dist.result import Store
-from ebem_dist.settings import STORED
+from ebem_dist.settings import IMAGES, SETTINGS, STORED
 from ebem_dist.store.records import Record
 
 _LISTED = 20
@@ -91,7 +91,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
         text.append(f"Regions in each image: {spread}")
     elif sizes := facts["per_image_k"]:
         chosen = facts["settings"]["model"]
-        cap = chosen.get("max_components", 16)
+        cap = chosen.get("max_components", SETTINGS["max_components"].default_for(IMAGES))
         capped = "" if "k" in chosen else f"; {sizes.get(cap, 0)} at the cap of {cap}"
         text.append(
             f"K for each image: median {facts['median_k']:g}, {min(sizes)} to {max(sizes)}{capped}"

@@ -87,7 +87,7 @@ class Features(Channels):
             return [window]
         sides = [self.extractor.block(len(window))] * len(window)
         parts = windows.cut([side.stop - side.start for side in window], sides)
-        return [windows.within(part, tuple(slice(-s.start, 0) for s in window)) for part in parts]
+        return [windows.placed(part, window) for part in parts]
 
     def cells(self, selected: Array, valid: Array | None, window: Window) -> Array:
         """(*cells, d) features, before reduction, of the cells that a window touches.

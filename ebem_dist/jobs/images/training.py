@@ -20,7 +20,7 @@ from ebem_dist.jobs.images.inputs import OpenedImage
 from ebem_dist.jobs.images.masks import UNMARKED, Mask
 from ebem_dist.jobs.images.patches import Patch, patches
 from ebem_dist.mixture.predictor import Predictor
-from ebem_dist.windows import cut, within
+from ebem_dist.windows import cut, placed
 
 MOST_CLASSES = 64
 _BLOCKS = 48
@@ -133,8 +133,7 @@ def _count(index: int, patch: Patch, mask: Mask) -> list[_Block]:
                 counts.update(zip(*(a.tolist() for a in np.unique_counts(seen)), strict=True))
                 counts.pop(UNMARKED, None)
                 if counts:
-                    place = within(part, tuple(slice(-side.start, 0) for side in window))
-                    found.append(_Block(index, place, counts))
+                    found.append(_Block(index, placed(part, window), counts))
             if (present := len(set().union(*(block.counts for block in found)))) > MOST_CLASSES:
                 raise InputError(
                     f"its mask {mask.name} has {present} values, and the limit is {MOST_CLASSES} "
