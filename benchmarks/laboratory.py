@@ -57,20 +57,20 @@ class Collection(NamedTuple):
         return float(confusion.by_class(confusion.matching(known))["iou"][self.scored].mean())
 
 
-def unlabelled(data: Collection, plan: FitOptions, strengths: list[float]) -> list[float]:
+def unlabelled(data: Collection, options: FitOptions, strengths: list[float]) -> list[float]:
     rows, count = data.features.reshape(-1, data.features.shape[-1]), int(data.truth.max()) + 1
-    model = fit(Rows(rows), replace(plan, min_components=count)).tree.cut(count)
+    model = fit(Rows(rows), replace(options, min_components=count)).tree.cut(count)
     images = list(range(len(data.truth)))
     return [data.score(model, images, strength, match=True) for strength in strengths]
 
 
-def trained(data: Collection, plan: FitOptions, strengths: list[float]) -> list[float]:
+def trained(data: Collection, options: FitOptions, strengths: list[float]) -> list[float]:
     """The mean over the choice of the training image."""
     scores = []
     for i, (features, truth) in enumerate(zip(data.features, data.truth, strict=True)):
         classes = [features[truth == c] for c in range(data.truth.max() + 1)]
-        outcome, owners = fit_classes([(rows, np.ones(len(rows))) for rows in classes], plan)
-        model = replace(outcome.predictor, owners=owners)
+        result, owners = fit_classes([(rows, np.ones(len(rows))) for rows in classes], options)
+        model = replace(result.predictor, owners=owners)
         others = [j for j in range(len(data.truth)) if j != i]
         scores.append([data.score(model, others, s, match=False) for s in strengths])
     return list(np.mean(scores, axis=0))
@@ -82,13 +82,13 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--strengths", type=float, nargs="+", default=[0.0, 1.0])
     arguments = parser.parse_args()
-    plan = FitOptions(pixels=True, stop="gap", max_components=16, covariance_type="full")
+    options = FitOptions(pixels=True, stop="gap", max_components=16, covariance_type="full")
     for name, space in CASES:
         data = Collection.read(arguments.folder / name, space)
         resolution = SPACES[space].resolution if space in SPACES else None
-        plans = [replace(plan, resolution=resolution, seed=s) for s in range(arguments.seeds)]
+        seeded = [replace(options, resolution=resolution, seed=s) for s in range(arguments.seeds)]
         for method in (unlabelled, trained):
-            scores = np.array([method(data, one, arguments.strengths) for one in plans]).T
+            scores = np.array([method(data, one, arguments.strengths) for one in seeded]).T
             cells = (
                 f"strength {strength:g}: {row.mean():.3f} (least {row.min():.3f})"
                 for strength, row in zip(arguments.strengths, scores, strict=True)

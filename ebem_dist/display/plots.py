@@ -19,7 +19,7 @@ from ebem_dist.display.previews import Preview
 from ebem_dist.display.text import printable
 from ebem_dist.growth.result import Step
 from ebem_dist.model.label import Label, distinct_colour
-from ebem_dist.model.record import FittedModel, _cloud
+from ebem_dist.model.record import FittedModel, cloud_histogram
 
 _GREYS = LinearSegmentedColormap.from_list("cloud", ["#77828f00", "#77828fff"])
 BLUE, ORANGE, _FAINT = "#3580d0", "#d9630f", "#8a929c"
@@ -164,13 +164,15 @@ def _cloud_of(fitted: FittedModel, rows: Any) -> _Cloud:
         reach = 3 * (directions * np.sqrt(variances.clip(0))[:, None]).mT
         ends = np.concatenate([mixture.means[:, None] + sign * reach for sign in (-1, 1)])
         ends = ends.reshape(-1, mixture.dimension)
-        cloud = _cloud(ends, np.ones(len(ends)), mixture)
+        cloud = cloud_histogram(ends, np.ones(len(ends)), mixture)
         return cloud | {"cloud": np.zeros_like(cloud["cloud"])}
     if np.isnan(rows.shape[0]):  # A Dask frame's rows are not counted until it is read.
         rows = rows.compute_chunk_sizes()
     rows = np.asarray(rows[:: len(rows) // _MOST_ROWS + 1], np.float64)
     rows = rows[np.isfinite(rows).all(axis=1)]
-    return _cloud(rows, np.ones(len(rows)), mixture) if len(rows) else _cloud_of(fitted, None)
+    return (
+        cloud_histogram(rows, np.ones(len(rows)), mixture) if len(rows) else _cloud_of(fitted, None)
+    )
 
 
 def number_places(ax: Axes, numbers: Array, places: Array, extent: Array) -> None:

@@ -22,7 +22,7 @@ _CELLS = 6
 
 
 @dataclass(frozen=True)
-class View:
+class PlaneView:
     window: Window
     """What it covers, in pixels of the full image. It lies in one plane."""
     labels: Array
@@ -50,7 +50,7 @@ class Preview:
         middle = tuple(slice(size // 2, size // 2 + 1) for size in shape[:-2])
         self.overview = self.view((*middle, *whole(shape[-2:])), side)
 
-    def view(self, window: Window, side: int) -> View:
+    def view(self, window: Window, side: int) -> PlaneView:
         """A window with no side over `side`, from the coarsest level that is fine enough."""
         name, (*plane, rows, columns) = self.record.name, window
         step = math.ceil(max(rows.stop - rows.start, columns.stop - columns.start) / side)
@@ -62,10 +62,10 @@ class Preview:
         labels = self._store.layer("labels", name, level=level)[(*plane, *coarse)]
         labels, window = labels.reshape(labels.shape[-2:]), (*plane, *sides)
         try:
-            return View(window, labels, self._values(window, stride << level, labels.shape))
+            return PlaneView(window, labels, self._values(window, stride << level, labels.shape))
         except InputError as error:
             self.original, self.note = None, str(error)
-            return View(window, labels)
+            return PlaneView(window, labels)
 
     def _values(self, window: Window, step: int, shape: tuple[int, ...]) -> Array | None:
         """None for a very large window of an original that has no pyramid."""
@@ -84,7 +84,7 @@ class Preview:
         bands = [(*plane, slice(top, min(top + height, rows.stop)), columns) for top in tops]
         return np.concatenate([band[::step, ::step].copy() for band in original.read(bands)])
 
-    def details(self, count: int) -> list[View]:
+    def details(self, count: int) -> list[PlaneView]:
         """Windows at full resolution, around the cells of the overview that are the most mixed."""
         labels, side = self.overview.labels, min(self._side, SIDE)
 
@@ -103,7 +103,7 @@ class Preview:
         return [self.view((*plane, *map(around, cell, shape)), side) for cell in cells]
 
     @cached_property
-    def sample(self) -> View | None:
+    def sample(self) -> PlaneView | None:
         """A view that has its original: the overview, or else the most mixed window."""
         lacking = self.original and self.overview.values is None
         view = self.details(1)[0] if lacking else self.overview

@@ -46,9 +46,8 @@ def export(
     """Write a store's results into a folder, and return the files.
 
     `format` is one of those that `ebem export --help` lists; by default png for images and csv
-    for points. Only files of earlier exports are replaced, or removed if
-    their input has left the store. If some inputs fail, the rest are
-    written and then `Incomplete` is raised.
+    for points. Only files of earlier exports are replaced, or removed if their input has left the
+    store. If some inputs fail, the rest are written and then `Incomplete` is raised.
     """
     from dask.system import CPU_COUNT
 

@@ -90,6 +90,7 @@ def merge_histograms(parts: Sequence[Histogram]) -> Histogram:
 
 @kernel
 def look_up(rows: Array, table: Array, found: Array) -> None:
+    """Fill `found` (n,) with the table's entry for the colour of each of (n, channels) rows."""
     keys = np.empty(_RUN, np.uint32)
     for start in range(0, len(rows), _RUN):
         for i in range(_keys(rows, start, keys)):
@@ -98,6 +99,7 @@ def look_up(rows: Array, table: Array, found: Array) -> None:
 
 @kernel
 def enter(rows: Array, table: Array, values: Array) -> None:
+    """Set the table's entry for the colour of each of (n, channels) rows to `values` (n,)."""
     keys = np.empty(_RUN, np.uint32)
     for start in range(0, len(rows), _RUN):
         for i in range(_keys(rows, start, keys)):

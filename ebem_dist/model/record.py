@@ -73,21 +73,21 @@ class FittedModel:
     @classmethod
     def of(
         cls,
-        outcome: FitResult,
+        result: FitResult,
         names: Sequence[str],
         features: Features | None = None,
         summary: Summary | None = None,
     ) -> "FittedModel":
-        numbers = np.arange(1, len(outcome.predictor.mixture) + 1)
+        numbers = np.arange(1, len(result.predictor.mixture) + 1)
         if summary is None:
-            return cls(outcome, tuple(names), numbers, features)
+            return cls(result, tuple(names), numbers, features)
         rows, weights = thin(summary.rows, summary.weights, 1 << 16, np.random.default_rng(0))
-        prepared = summary.prepared(outcome.predictor.preparation)
+        prepared = summary.prepared(result.predictor.preparation)
         data = {"low": prepared.low, "high": prepared.high}
-        data |= _cloud(outcome.predictor.complete(rows), weights, outcome.predictor.mixture)
-        outliers = OutlierRule.of(outcome.predictor, rows, weights)
+        data |= cloud_histogram(result.predictor.complete(rows), weights, result.predictor.mixture)
+        outliers = OutlierRule.of(result.predictor, rows, weights)
         return cls(
-            outcome, tuple(names), numbers, features, outliers, data=data, total=summary.total
+            result, tuple(names), numbers, features, outliers, data=data, total=summary.total
         )
 
     def unexplained(self, rows: Array) -> Array:
@@ -119,7 +119,7 @@ class FittedModel:
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
 
-def _cloud(rows: Array, weights: Array, mixture: Mixture) -> dict[str, Array]:
+def cloud_histogram(rows: Array, weights: Array, mixture: Mixture) -> dict[str, Array]:
     """A histogram of `rows @ axes.T`: the features themselves, or two principal directions."""
     axes = np.eye(rows.shape[1])
     if len(axes) > 2:

@@ -13,7 +13,7 @@ import numpy as np
 from ebem_dist.analysis.originals import labelled_rows
 from ebem_dist.arrays import Array
 from ebem_dist.display import pictures
-from ebem_dist.display.previews import SIDE, Preview, View
+from ebem_dist.display.previews import SIDE, PlaneView, Preview
 from ebem_dist.errors import InputError
 from ebem_dist.imaging.features import Features
 from ebem_dist.report import viewer
@@ -110,7 +110,7 @@ def survey_images(
     return found, sample
 
 
-def _further_views(seen: Preview) -> list[View]:
+def _further_views(seen: Preview) -> list[PlaneView]:
     """More planes of a volume or series, or details of a large picture."""
     record = seen.record
     if (planes := math.prod(record.shape[:-2])) > 1:

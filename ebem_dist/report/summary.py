@@ -26,7 +26,8 @@ def describe(store: Store) -> dict[str, Any]:
     sizes, regions = [], []
     for _, components, own in (row for row in own_models if row[1]):
         sizes.append(components)
-        regions += [sum(map(bool, own[1:]))] if is_regions(store) else []
+        if is_regions(store):
+            regions.append(sum(map(bool, own[1:])))
     return {
         "store": str(store.root.folder),
         "format": store.root.format,
@@ -123,10 +124,14 @@ def _label(label: dict[str, Any], model: dict[str, Any], swatches: bool) -> str:
     swatch = f"\x1b[48;2;{red};{green};{blue}m    \x1b[0m " if swatches else ""
     if label["name"] == f"component {label['number']}" and members == [label["number"]]:
         mean = model["means"][model["numbers"].index(label["number"])]
-        what = "mean " + " ".join(f"{value:.4g}" for value in mean[:8]) + " ..." * (len(mean) > 8)
+        what = "mean " + " ".join(f"{value:.4g}" for value in mean[:8])
+        if len(mean) > 8:
+            what += " ..."
+    elif members:
+        noun = "components" if len(members) > 1 else "component"
+        what = f"{label['name']} ({noun} {', '.join(map(str, members))})"
     else:
-        noun = "component" + "s" * (len(members) > 1)
-        what = label["name"] + f" ({noun} {', '.join(map(str, members))})" * bool(members)
+        what = label["name"]
     shown = f"{swatch}{colour}  " if colour else swatch
     return f"{label['number']:>5}  {shown}{label['share']:6.1%}  {what}"
 

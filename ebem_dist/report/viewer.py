@@ -9,7 +9,7 @@ from PIL import Image
 
 from ebem_dist.arrays import Window
 from ebem_dist.display.embedding import deflated, picture_url
-from ebem_dist.display.previews import Preview, View
+from ebem_dist.display.previews import PlaneView, Preview
 from ebem_dist.display.text import printable
 from ebem_dist.model.label import Label
 from ebem_dist.report.inputs import fits_legend
@@ -21,7 +21,9 @@ _MOST_LISTED = 64
 """Labels in the legend of one image. The viewer colours the others, but does not name them."""
 
 
-def picture(store: Store, seen: Preview, views: Sequence[View], budget: float) -> dict[str, Any]:
+def picture(
+    store: Store, seen: Preview, views: Sequence[PlaneView], budget: float
+) -> dict[str, Any]:
     """An image's facts, and its views as patches of no more than `budget` bytes together."""
     record, note = seen.record, seen.note
     if seen.original and any(view.values is None for view in views):
@@ -56,7 +58,7 @@ def label_data(label: Label) -> dict[str, Any]:
     return {"number": label.number, "name": printable(label.name), **colours}
 
 
-def _patch(seen: Preview, view: View, budget: float) -> dict[str, Any]:
+def _patch(seen: Preview, view: PlaneView, budget: float) -> dict[str, Any]:
     """Labels go as numbers, so that the page can join and outline them."""
     *plane, rows, columns = view.window
     index = [part.start for part in plane]

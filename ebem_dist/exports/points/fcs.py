@@ -33,9 +33,8 @@ def _write_one(job: Export, name: str) -> Path:
     events, labels = read_events(header, offset, entry.paths[0], entry.size), job.store.labels(name)
     names, markers = list(header.pnn_labels), list(header.pns_labels)
     keywords = {key: value for key, value in header.text.items() if _KEPT.fullmatch(key)}
-    if (
-        header.data_type.upper() == "I"
-    ):  # FlowIO writes only floats, so these go on their linear scale.
+    if header.data_type.upper() == "I":
+        # FlowIO writes only floats, so integers go on their linear scale.
         for n, channel in enumerate(events.channels, 1):
             keywords[f"p{n}r"] = f"{np.ceil(linear_range(channel) / (channel['png'] or 1)):.0f}"
     else:

@@ -76,7 +76,15 @@ def _label_span(generation: Folder, model: FittedModel, settings: Labelling, spa
         generation, name, table.rows, table.shard_rows, span.start, layers, id_column
     )
     counts, unexplained = tally(layers["labels"]), sum(count for _, count in found)
-    return Record(name, "", "done", None, (), place, None, (table.rows,), "", counts, unexplained)
+    return Record(
+        name,
+        "",
+        "done",
+        location=place,
+        shape=(table.rows,),
+        counts=counts,
+        unexplained=unexplained,
+    )
 
 
 def _predict(model: FittedModel, settings: Labelling, rows: Array) -> tuple[dict[str, Array], int]:

@@ -62,9 +62,8 @@ def open_cf_zarr(file: InputFile) -> Reader:
 
 def _open_groups(file: InputFile, source: Any, **engine: Any) -> Reader:
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore"
-        )  # About metadata, much of it in variables that are not read.
+        # They are about metadata, much of it in variables that are not read.
+        warnings.simplefilter("ignore")
         if engine["engine"] == "h5netcdf":
             groups = xr.open_groups(source, **_LAZILY, **engine)
         else:
