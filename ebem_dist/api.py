@@ -31,7 +31,7 @@ def segment(inputs: Any, output: Location, **settings: Any) -> Store:
 
 
 def label(inputs: Any, output: Location, **settings: Any) -> Store:
-    """Fit a model to point files, and store a label for each row."""
+    """Fit a model to point files, arrays or frames, and store a label for each row."""
     return _run("label", inputs, output, settings)
 
 

@@ -319,7 +319,7 @@ class Store:
 
     @cached_property
     def model(self) -> "EBEM":
-        """Its `label_numbers_` gives each component's stored label."""
+        """Its `label_numbers_` gives each component's stored label, unless they are grouped."""
         return self.model_of(None)
 
     def model_of(self, name: str | None) -> "EBEM":

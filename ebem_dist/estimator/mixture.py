@@ -78,7 +78,8 @@ class EBEM(DensityMixin, Parameters):  # type: ignore[misc]
     converged_, n_iter_, lower_bound_ : as in GaussianMixture. The weights sum to one.
     noise_weight_ : the share of the uniform component, by which all others are scaled down.
     n_classes_, component_classes_ : the clusters that the components form.
-    history_ : a dict for each step: "move", "k", "log_likelihood", "gaussianity" and "gaps".
+    label_numbers_ : each component's label in a store whose components are not grouped.
+    history_ : a dict for each step: "move", "k", "log_likelihood", "gaussianity", "gaps", "noise".
     stop_reason_, covariance_type_ : why growth ended, and the form that was used.
     notes_ : sentences on what the fit decided by itself, and on what to try.
     selected_features_, feature_gains_ : the columns in use, and with `select_features`, the

@@ -1,4 +1,4 @@
-"""Which inputs a run takes, and where its tasks go. None of this changes a result."""
+"""Which inputs a run takes, what it does to the store, and where its tasks go."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar

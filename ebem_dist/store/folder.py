@@ -1,7 +1,7 @@
 """Zarr v3 nodes under a local path or an fsspec URL.
 
 Nodes are written here directly: the zarr library takes 5 ms to create an array, several times
-what labelling a photograph takes. Every file that is written ends in a checksum.
+what labelling a photograph takes. Metadata and encoded chunks end in a checksum.
 """
 
 import json

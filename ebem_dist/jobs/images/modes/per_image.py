@@ -21,7 +21,7 @@ from ebem_dist.sources.images.header import Pixels
 _SAMPLE = 12_288
 """Pixels to which a model is fitted: more would not move a label's border visibly."""
 _DRAWN = 700
-"""Points that are drawn for each component, to read its gap and try its splits."""
+"""The fewest pixels to draw for each component, from which its gap is read."""
 
 
 class PerImage(Mode):
