@@ -16,7 +16,8 @@ class Search:
         256, "The most components to try.", "N", ge=1, le=1024, by_kind={IMAGES: 16}
     )
     covariance_type: Literal["auto", "full", "tied", "diag", "spherical"] = setting(
-        "auto", "The covariances' form; auto is full, simpler for few rows, or projected for many features."
+        "auto",
+        "The covariances' form; auto is full, simpler for few rows, or projected for many features.",
     )
     stop: Literal["mdl", "mmdl", "mml", "gap", "ratio"] = setting(
         "mdl", "The rule that ends growth.", by_kind={IMAGES: "gap"}
