@@ -319,7 +319,7 @@ class Store:
 
     @cached_property
     def model(self) -> "EBEM":
-        """Its `label_numbers_` gives each component's stored label."""
+        """Its `label_numbers_` gives each component's stored label, unless they are grouped."""
         return self.model_of(None)
 
     def model_of(self, name: str | None) -> "EBEM":
@@ -386,6 +386,7 @@ def _lazy(array: Any) -> Any:
 
 
 def damaged(store: Store, error: Exception) -> str:
+    """The cause to give for an input whose stored labels raised this error."""
     return (
         f"its labels in {store.root.folder} cannot be read ({error}); "
         "restore the store from a copy, or run the job into a new one"

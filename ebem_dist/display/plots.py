@@ -19,7 +19,7 @@ from ebem_dist.display.previews import Preview
 from ebem_dist.display.text import printable
 from ebem_dist.growth.result import Step
 from ebem_dist.model.label import Label, distinct_colour
-from ebem_dist.model.record import FittedModel, _cloud
+from ebem_dist.model.record import FittedModel, cloud_histogram
 
 _GREYS = LinearSegmentedColormap.from_list("cloud", ["#77828f00", "#77828fff"])
 BLUE, ORANGE, _FAINT = "#3580d0", "#d9630f", "#8a929c"
@@ -46,8 +46,7 @@ def plot_model(
         places = _draw_curves(ax, cloud, mixture.weights, means, covariances, colours)
     else:
         places = _draw_ellipses(ax, cloud, means, covariances, colours)
-    if len(places) <= _MOST_NUMBERED:
-        number_places(ax, fitted.numbers, places, extent)
+    number_places(ax, fitted.numbers, places, extent)
     names = [*feature_names(fitted), "density"]
     if len(fitted.names) > 2:
         names = [_direction(axis, fitted) for axis in axes]
@@ -165,17 +164,21 @@ def _cloud_of(fitted: FittedModel, rows: Any) -> _Cloud:
         reach = 3 * (directions * np.sqrt(variances.clip(0))[:, None]).mT
         ends = np.concatenate([mixture.means[:, None] + sign * reach for sign in (-1, 1)])
         ends = ends.reshape(-1, mixture.dimension)
-        cloud = _cloud(ends, np.ones(len(ends)), mixture)
+        cloud = cloud_histogram(ends, np.ones(len(ends)), mixture)
         return cloud | {"cloud": np.zeros_like(cloud["cloud"])}
     if np.isnan(rows.shape[0]):  # A Dask frame's rows are not counted until it is read.
         rows = rows.compute_chunk_sizes()
     rows = np.asarray(rows[:: len(rows) // _MOST_ROWS + 1], np.float64)
     rows = rows[np.isfinite(rows).all(axis=1)]
-    return _cloud(rows, np.ones(len(rows)), mixture) if len(rows) else _cloud_of(fitted, None)
+    return (
+        cloud_histogram(rows, np.ones(len(rows)), mixture) if len(rows) else _cloud_of(fitted, None)
+    )
 
 
 def number_places(ax: Axes, numbers: Array, places: Array, extent: Array) -> None:
-    """Numbers that would cover each other share one text."""
+    """Write each number at its place, unless they are many. Those that overlap share one text."""
+    if len(places) > _MOST_NUMBERED:
+        return
     sides = np.r_[np.ptp(extent, axis=1), places[:, 1].max()][:2]
     near = (abs(places - places[:, None]) <= 0.025 * sides).all(axis=2).argmax(axis=1)
     halo = [withStroke(linewidth=2.5, foreground=HALO)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ebem_dist.display.text import counted, encodable
 from ebem_dist.result import Store
-from ebem_dist.settings import STORED
+from ebem_dist.settings import IMAGES, SETTINGS, STORED
 from ebem_dist.store.records import Record
 
 _LISTED = 20
@@ -26,7 +26,8 @@ def describe(store: Store) -> dict[str, Any]:
     sizes, regions = [], []
     for _, components, own in (row for row in own_models if row[1]):
         sizes.append(components)
-        regions += [sum(map(bool, own[1:]))] if is_regions(store) else []
+        if is_regions(store):
+            regions.append(sum(map(bool, own[1:])))
     return {
         "store": str(store.root.folder),
         "format": store.root.format,
@@ -91,7 +92,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
         text.append(f"Regions in each image: {spread}")
     elif sizes := facts["per_image_k"]:
         chosen = facts["settings"]["model"]
-        cap = chosen.get("max_components", 16)
+        cap = chosen.get("max_components", SETTINGS["max_components"].default_for(IMAGES))
         capped = "" if "k" in chosen else f"; {sizes.get(cap, 0)} at the cap of {cap}"
         text.append(
             f"K for each image: median {facts['median_k']:g}, {min(sizes)} to {max(sizes)}{capped}"
@@ -103,7 +104,7 @@ def lines(facts: dict[str, Any], swatches: bool = False) -> list[str]:
     if facts["no_data"]:
         what = "pixels hold no data" if images else "rows have no values"
         text.append(f"{facts['no_data']:,} {what}, and have label 0")
-    failures = failures_of(facts)
+    failures = facts["failures"]
     text += [f"  {name}: {cause}" for name, cause in list(failures.items())[:_LISTED]]
     text += _more(len(failures), _LISTED)
     if drifting := facts["drifting"]:
@@ -123,10 +124,14 @@ def _label(label: dict[str, Any], model: dict[str, Any], swatches: bool) -> str:
     swatch = f"\x1b[48;2;{red};{green};{blue}m    \x1b[0m " if swatches else ""
     if label["name"] == f"component {label['number']}" and members == [label["number"]]:
         mean = model["means"][model["numbers"].index(label["number"])]
-        what = "mean " + " ".join(f"{value:.4g}" for value in mean[:8]) + " ..." * (len(mean) > 8)
+        what = "mean " + " ".join(f"{value:.4g}" for value in mean[:8])
+        if len(mean) > 8:
+            what += " ..."
+    elif members:
+        noun = "components" if len(members) > 1 else "component"
+        what = f"{label['name']} ({noun} {', '.join(map(str, members))})"
     else:
-        noun = "component" + "s" * (len(members) > 1)
-        what = label["name"] + f" ({noun} {', '.join(map(str, members))})" * bool(members)
+        what = label["name"]
     shown = f"{swatch}{colour}  " if colour else swatch
     return f"{label['number']:>5}  {shown}{label['share']:6.1%}  {what}"
 
@@ -139,7 +144,3 @@ def _this_run(run: dict[str, Any] | None) -> str:
 
 def _more(count: int, shown: int) -> list[str]:
     return [f"  and {count - shown:,} more; see ebem info --json"] if count > shown else []
-
-
-def failures_of(facts: dict[str, Any]) -> dict[str, str]:
-    return dict(facts["failures"])
