@@ -1,6 +1,7 @@
-"""`plain.sweep` as two Triton kernels that make no K × n array, for float32.
+"""`plain.sweep` as two Triton kernels that make no K × d × n array, for float32.
 
 The first normalises each point over the components, and the second sums each component's moments.
+The log-densities pass between them in memory, as computing them twice overflows the registers.
 In both, a tile is B points of d columns, padded with zeros to (D, B), where D is a power of two.
 """
 
@@ -18,6 +19,8 @@ WIDEST = 64
 """Wider tiles and whiteners overflow the shared memory of many GPUs."""
 SPAN = 4096
 """Points summed in float32 before float64 takes over. The number of points is a multiple of it."""
+_JOINTS = 1 << 26
+"""The log-densities that a step keeps: so many that launching it takes less time than running it."""
 OPTIONS = {"num_warps": 4, "enable_fp_fusion": True}
 
 
@@ -28,39 +31,44 @@ def _tile(planes, stride, points, d: tl.constexpr, D: tl.constexpr):
 
 
 @triton.jit
-def _component(means, whiteners, k, d: tl.constexpr, D: tl.constexpr):
-    i, j = tl.arange(0, D)[:, None], tl.arange(0, D)[None, :]
-    whitener = tl.load(whiteners + (k * d + i) * d + j, (i < d) & (j < d), 0.0)
-    return tl.load(means + k * d + i, i < d, 0.0), whitener
+def _mean(means, k, d: tl.constexpr, D: tl.constexpr):
+    i = tl.arange(0, D)[:, None]
+    return tl.load(means + k * d + i, i < d, 0.0)
 
 
 @triton.jit
-def _half_distance(deviation, whitener, D: tl.constexpr):
+def _half_distance(deviation, whiteners, k, d: tl.constexpr, D: tl.constexpr):
+    i, j = tl.arange(0, D)[:, None], tl.arange(0, D)[None, :]
+    whitener = tl.load(whiteners + (k * d + i) * d + j, (i < d) & (j < d), 0.0)
     if D >= 16:  # Tensor cores take nothing smaller. Three of their products give float32's digits.
-        white = tl.dot(whitener, deviation, input_precision="tf32x3")
+        # Warps share out a product's rows, so with a point in each row none sums across warps.
+        white = tl.dot(tl.trans(deviation), tl.trans(whitener), input_precision="tf32x3")
+        half = tl.sum(white * white, 1)
     else:
         white = tl.sum(whitener[:, :, None] * deviation[None, :, :], 1)
-    return tl.sum(white * white, 0)
+        half = tl.sum(white * white, 0)
+    return half
 
 
 # fmt: off
 @triton.jit(do_not_specialize=["count"])
 def normalise(
     planes, weights, means, whiteners, offsets, rates,
-    nearest, likeliest, factors, expected, totals,
+    joints, nearest, factors, expected, totals,
     stride, count, d: tl.constexpr, D: tl.constexpr, B: tl.constexpr,
 ):
     # fmt: on
-    """A point's mass in a component is `factors` times its density over the largest one."""
+    """A point's mass in component k is `factors * exp(joints[k] - nearest)`."""
     tile = tl.program_id(0)
     points = tile * B + tl.arange(0, B)
     x, weight = _tile(planes, stride, points, d, D), tl.load(weights + points)
-    top, best = tl.full([B], -3e38, tl.float32), tl.full([B], -1, tl.int32)
+    top = tl.full([B], -3e38, tl.float32)
     mass, draws = tl.zeros([B], tl.float32), tl.zeros([B], tl.float32)
     for k in range(count):
-        mean, whitener = _component(means, whiteners, k, d, D)
-        joint = tl.load(offsets + k) - _half_distance(x - mean, whitener, D)
-        higher, best = tl.maximum(top, joint), tl.where(joint > top, k, best)
+        deviation = x - _mean(means, k, d, D)
+        joint = tl.load(offsets + k) - _half_distance(deviation, whiteners, k, d, D)
+        tl.store(joints + k * tl.num_programs(0) * B + points, joint)
+        higher = tl.maximum(top, joint)
         earlier, share = tl.exp(top - higher), tl.exp(joint - higher)
         mass, draws = mass * earlier + share, draws * earlier + share * tl.load(rates + k)
         top = higher
@@ -70,7 +78,6 @@ def normalise(
     mass = tl.maximum(mass * gaussian + uniform, 1.0)
     factor = weight * gaussian / mass
     tl.store(nearest + points, top)
-    tl.store(likeliest + points, best)
     tl.store(factors + points, factor)
     tl.store(expected + points, factor * draws)
     tl.store(totals + 2 * tile, tl.sum(weight * uniform / mass))
@@ -80,22 +87,19 @@ def normalise(
 # fmt: off
 @triton.jit
 def moments(
-    planes, means, whiteners, offsets, nearest, likeliest, factors, sums,
+    planes, means, joints, nearest, factors, sums,
     stride, span: tl.constexpr, d: tl.constexpr, D: tl.constexpr, B: tl.constexpr,
 ):
     # fmt: on
     """Fill `sums` (spans, K, d + 1, d + 1) with each span's `Statistics`."""
     k, part = tl.program_id(0), tl.program_id(1)
-    mean, whitener = _component(means, whiteners, k, d, D)
-    offset = tl.load(offsets + k)
+    mean, own = _mean(means, k, d, D), joints + k * tl.num_programs(1) * span
     zeroth, first = tl.zeros([B], tl.float32), tl.zeros([D, B], tl.float32)
     second = tl.zeros([D, D], tl.float32) if D >= 16 else tl.zeros([D, D, B], tl.float32)
     for start in range(0, span, B):
         points = part * span + start + tl.arange(0, B)
         deviation = _tile(planes, stride, points, d, D) - mean
-        below = offset - _half_distance(deviation, whitener, D) - tl.load(nearest + points)
-        # A far outlier's log-density may round differently here than in `normalise`, by thousands.
-        below = tl.where(tl.load(likeliest + points) == k, 0.0, tl.minimum(below, 0.0))
+        below = tl.load(own + points) - tl.load(nearest + points)
         mass = tl.exp(below) * tl.load(factors + points)
         weighted = deviation * mass[None, :]
         zeroth += mass
@@ -112,29 +116,36 @@ def moments(
     tl.store(row + j + 1, second if D >= 16 else tl.sum(second, 2), (i < d) & (j < d))
 
 
-def shape(d: int) -> dict[str, int]:
-    """The kernels' constants. A narrow tile has a point for each thread of the four warps."""
+def shapes(d: int) -> tuple[dict[str, int], dict[str, int]]:
+    """The constants of `normalise` and of `moments`.
+
+    A narrow tile has a point for each thread of the four warps. The widest is halved in `moments`,
+    to leave registers for the sums.
+    """
     padded = max(2, triton.next_power_of_2(d))
-    return {"d": d, "D": padded, "B": 64 if padded >= 16 else 128}
+    tile = {"d": d, "D": padded, "B": 64 if padded >= 16 else 128}
+    return tile, tile | {"span": SPAN, "B": min(tile["B"], 2048 // padded)}
 
 
 def step(terms: Terms) -> int:
-    """The most points to give `sweep` at once."""
-    return SPAN * min(max(1, SCRATCH // int(terms.whiteners.numel())), 8192)
+    """The most points to give `sweep` at once. It bounds the memory, and offsets to 32 bits."""
+    count, d = terms.means.shape
+    spans = min(SCRATCH // (count * d * d), _JOINTS // (count * SPAN), 8192)
+    return SPAN * max(1, spans)
 
 
 def sweep(planes: Tensor, weights: Tensor, terms: Terms) -> Sweep:
     (d, n), count, stride = planes.shape, len(terms.means), planes.stride(0)
-    constants = shape(d) | OPTIONS
-    tiles, spans = n // constants["B"], n // SPAN
+    first, second = (constants | OPTIONS for constants in shapes(d))
+    tiles, spans = n // first["B"], n // SPAN
     nearest, factors, expected = (planes.new_empty(n) for _ in range(3))
-    shares = nearest, planes.new_empty(n, dtype=torch.int32), factors
+    shares = planes.new_empty(count, n), nearest, factors
     totals, sums = planes.new_empty(tiles, 2), planes.new_zeros(spans, count, d + 1, d + 1)
     with torch.cuda.device_of(planes):
         normalise[(tiles,)](
-            planes, weights, *terms, *shares, expected, totals, stride, count, **constants
+            planes, weights, *terms, *shares, expected, totals, stride, count, **first
         )
-        moments[(count, spans)](planes, *terms[:3], *shares, sums, stride, SPAN, **constants)
+        moments[(count, spans)](planes, terms.means, *shares, sums, stride, **second)
     statistics = planes.new_zeros(count + 1, d + 1, d + 1, dtype=torch.float64)
     statistics[:-1] = sums.sum(0, dtype=torch.float64)
     statistics[-1, :2, 0] = totals.sum(0, dtype=torch.float64)

@@ -1,12 +1,14 @@
 """The Triton kernels with no GPU: interpreted against the slow twin, and compiled for an H100.
 
-Triton chooses between the two when it is imported, so each test runs this file as a script.
+Triton chooses between the two when it is imported, so those tests run this file as a script.
 """
 
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ def test_interpreted_kernels_equal_their_twin():
     apart(interpret, TRITON_INTERPRET="1")
 
 
-def test_kernels_compile_for_an_h100(tmp_path):
+def test_kernels_compile_for_an_h100_and_fit_its_registers(tmp_path):
     apart(compile_ahead, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path))
 
 
@@ -68,24 +70,46 @@ def interpret():
             assert_allclose(value, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_a_step_bounds_its_log_densities_and_sums():
+    import torch
+
+    from ebem_dist.mixture.gpu import fused, plain
+
+    for count, d in [(1, 1), (8, 3), (1000, 1), (1, 64), (64, 64), (10_000, 64)]:
+        points = fused.step(plain.Terms(torch.empty(count, d, device="meta"), None, None, None))
+        spans, rest = divmod(points, fused.SPAN)
+        assert 0 < spans < 1 << 16 and not rest  # The limit of a grid's second axis.
+        assert count * max(points, spans * (d + 1) ** 2) <= 1 << 26
+
+
+def spilled_bytes(cubin):
+    from triton import knobs
+
+    with NamedTemporaryFile(buffering=0) as file:
+        file.write(cubin)
+        command = [knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
+
+
 def compile_ahead(widths=(3, 64), capability=90):
     import triton
     from triton.backends.compiler import GPUTarget
 
     from ebem_dist.mixture.gpu import fused
 
-    types = {"likeliest": "*i32", "stride": "i32", "count": "i32"}
+    types = {"stride": "i32", "count": "i32"}
     for d in widths:
-        for kernel in (fused.normalise, fused.moments):
-            names, constants = kernel.arg_names, fused.shape(d) | {"span": fused.SPAN}
-            constants = {name: constants[name] for name in names if name in constants}
+        for kernel, constants in zip(
+            (fused.normalise, fused.moments), fused.shapes(d), strict=True
+        ):
+            names = kernel.arg_names
             signature = {n: "constexpr" if n in constants else types.get(n, "*fp32") for n in names}
             # As at a launch, where pointers and the stride are multiples of 16.
             aligned = (i for i, name in enumerate(names) if name not in {*constants, "count"})
             hints = {(i,): [["tt.divisibility", 16]] for i in aligned}
             source = triton.compiler.ASTSource(kernel, signature, constants, hints)
             compiled = triton.compile(source, GPUTarget("cuda", capability, 32), fused.OPTIONS)
-            assert compiled.asm["cubin"]
+            assert spilled_bytes(compiled.asm["cubin"]) == 0
             assert compiled.metadata.shared <= 99 * 1024, "more shared memory than an RTX card has"
             # Narrow sums must not be rewritten as products on tensor cores, which lose digits.
             assert ("mma" in compiled.asm["ptx"]) == (d > 8)
