@@ -31,6 +31,8 @@ Result = TypeVar("Result")
 
 WORTHWHILE = 1e10
 """The rows × K × d² of a pass from which a fit, which makes many, repays starting a GPU."""
+CPU_WORKER = "EBEM_CPU_WORKER"
+"""If this is set in the environment, "auto" means the CPU. A network can still use the GPU."""
 _PLAIN_FROM = 64
 """The columns from which PyTorch beats a CPU without the fused kernels, which are float32."""
 
@@ -124,7 +126,7 @@ def _wanted(device: str, rows: float, whiteners: Array, diagonal: bool) -> bool:
 
 @cache
 def _has_gpu() -> bool:
-    return bool(visible_gpus())
+    return CPU_WORKER not in os.environ and bool(visible_gpus())
 
 
 @cache

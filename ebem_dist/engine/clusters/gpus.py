@@ -3,7 +3,7 @@
 from typing import Any
 
 from ebem_dist.engine.monitor.progress import log
-from ebem_dist.mixture.devices import visible_gpus
+from ebem_dist.mixture.devices import CPU_WORKER, visible_gpus
 
 Options = dict[str, Any]
 
@@ -17,11 +17,11 @@ def worker_options(one: Options, count: int, device: str) -> list[Options]:
     """The options of each nanny, in place of `count` that have the options `one` and a thread.
 
     Under "cuda" there is a worker for each GPU, and these share out the threads and the memory.
-    Otherwise the workers see no GPU: each would load PyTorch, and take a gigabyte or so to do it.
+    Otherwise they fit on the CPU: each would load PyTorch, and take a gigabyte or so to do it.
     """
     gpus = visible_gpus()[:count] if device == "cuda" else []
     if not gpus:
-        return [one | {"env": {"CUDA_VISIBLE_DEVICES": ""}}] * count
+        return [one | {"env": {CPU_WORKER: "1"}}] * count
     log.info("One worker for each GPU, %d in all", len(gpus))
     threads = (len(range(first, count, len(gpus))) for first in range(len(gpus)))
     return [

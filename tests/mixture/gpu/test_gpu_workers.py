@@ -7,6 +7,7 @@ import pytest
 from ebem_dist.engine.clusters import gpus
 from ebem_dist.engine.clusters.local import embed
 from ebem_dist.engine.resources import Resources
+from ebem_dist.mixture import devices
 from ebem_dist.mixture.devices import visible_gpus
 
 
@@ -36,9 +37,14 @@ def test_a_driver_that_does_not_answer_means_no_gpu(nvidia_smi):
     assert visible_gpus() == []
 
 
-def test_a_worker_for_each_core_leaves_the_gpus_alone(nvidia_smi):
+def test_a_cores_worker_fits_on_the_cpu_but_lets_a_network_see_the_gpus(nvidia_smi, monkeypatch):
     options = gpus.worker_options({"nthreads": 1}, 3, "auto")
-    assert options == [{"nthreads": 1, "env": {"CUDA_VISIBLE_DEVICES": ""}}] * 3
+    assert [one["nthreads"] for one in options] == [1] * 3
+    assert devices._has_gpu.__wrapped__()
+    for name, value in options[0]["env"].items():
+        monkeypatch.setenv(name, value)
+    assert not devices._has_gpu.__wrapped__()
+    assert visible_gpus() == ["GPU-a", "GPU-b"]
 
 
 def test_each_gpu_has_a_worker_and_they_share_the_threads(nvidia_smi):
