@@ -35,6 +35,8 @@ CPU_WORKER = "EBEM_CPU_WORKER"
 """If this is set in the environment, "auto" means the CPU. A network can still use the GPU."""
 _PLAIN_FROM = 64
 """The columns from which PyTorch beats a CPU without the fused kernels, which are float32."""
+_DRIVER_SECONDS = 60
+"""How long to wait for nvidia-smi, which hangs with a faulty driver."""
 
 _log = logging.getLogger("ebem")
 _turn = threading.Lock()
@@ -50,8 +52,13 @@ def visible_gpus() -> list[str]:
         names = (name.strip() for name in listed.split(","))
         return list(takewhile(lambda name: name and not name.startswith("-"), names))
     command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    return [] if answer.returncode else answer.stdout.split()
+    try:
+        answer = subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=_DRIVER_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return answer.stdout.split()
 
 
 def offload(

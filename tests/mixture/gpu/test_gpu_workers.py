@@ -32,8 +32,12 @@ def test_only_the_gpus_that_the_job_was_given_are_used(nvidia_smi, monkeypatch, 
     assert gpus.needs_processes("cuda") == (len(expected) == 2)
 
 
-def test_a_driver_that_does_not_answer_means_no_gpu(nvidia_smi):
-    nvidia_smi.write_text("#!/bin/sh\necho NVIDIA-SMI has failed\nexit 9\n")
+@pytest.mark.parametrize(
+    "script", ["#!/bin/sh\necho NVIDIA-SMI has failed\nexit 9\n", "#!/bin/sh\nexec sleep 600\n", ""]
+)
+def test_a_driver_that_does_not_answer_means_no_gpu(nvidia_smi, monkeypatch, script):
+    nvidia_smi.write_text(script)
+    monkeypatch.setattr(devices, "_DRIVER_SECONDS", 0.1)
     assert visible_gpus() == []
 
 
