@@ -117,6 +117,8 @@ def on_host(x: Any) -> Any:
     """A PyTorch tensor or a CUDA array, such as CuPy's, in NumPy; anything else as it is."""
     if not (hasattr(type(x), "__torch_function__") or hasattr(x, "__cuda_array_interface__")):
         return x
+    if not hasattr(type(x), "__torch_function__") and x.__cuda_array_interface__["data"][1]:
+        return np.asarray(x)  # PyTorch refuses a read-only array, as JAX's is. It copies itself.
     torch = require("torch", "gpu", "An array on a GPU")
     tensor = torch.as_tensor(x).detach().cpu()
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()

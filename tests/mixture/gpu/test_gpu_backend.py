@@ -189,6 +189,18 @@ def test_a_whole_fit_of_a_wide_tensor_finds_what_the_cpu_finds(gpu, held):
     assert len(set(zip(ours.predict(tensor), truth, strict=True))) == ours.n_components_ == 3
 
 
+def test_a_read_only_device_array_copies_itself_to_the_host():
+    class Immutable:
+        @property
+        def __cuda_array_interface__(self):
+            return {"shape": (2, 2), "typestr": "<f8", "data": (0, True), "version": 2}
+
+        def __array__(self, dtype=None, copy=None):
+            return np.eye(2)
+
+    assert_array_equal(devices.on_host(Immutable()), np.eye(2))
+
+
 def test_a_job_holds_its_shards_on_the_device(tmp_path, out, client, held):
     x, truth = naive.blobs(0, 600_000, [[0], [15]])
     np.save(tmp_path / "x.npy", x)
