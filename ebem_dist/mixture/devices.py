@@ -31,8 +31,12 @@ Result = TypeVar("Result")
 
 WORTHWHILE = 1e10
 """The rows × K × d² of a pass from which a fit, which makes many, repays starting a GPU."""
+CPU_WORKER = "EBEM_CPU_WORKER"
+"""If this is set in the environment, "auto" means the CPU. A network can still use the GPU."""
 _PLAIN_FROM = 64
 """The columns from which PyTorch beats a CPU without the fused kernels, which are float32."""
+_DRIVER_SECONDS = 60
+"""How long to wait for nvidia-smi, which hangs with a faulty driver."""
 
 _log = logging.getLogger("ebem")
 _turn = threading.Lock()
@@ -48,8 +52,13 @@ def visible_gpus() -> list[str]:
         names = (name.strip() for name in listed.split(","))
         return list(takewhile(lambda name: name and not name.startswith("-"), names))
     command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    return [] if answer.returncode else answer.stdout.split()
+    try:
+        answer = subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=_DRIVER_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return answer.stdout.split()
 
 
 def offload(
@@ -108,6 +117,8 @@ def on_host(x: Any) -> Any:
     """A PyTorch tensor or a CUDA array, such as CuPy's, in NumPy; anything else as it is."""
     if not (hasattr(type(x), "__torch_function__") or hasattr(x, "__cuda_array_interface__")):
         return x
+    if not hasattr(type(x), "__torch_function__") and x.__cuda_array_interface__["data"][1]:
+        return np.asarray(x)  # PyTorch refuses a read-only array, as JAX's is. It copies itself.
     torch = require("torch", "gpu", "An array on a GPU")
     tensor = torch.as_tensor(x).detach().cpu()
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
@@ -124,7 +135,7 @@ def _wanted(device: str, rows: float, whiteners: Array, diagonal: bool) -> bool:
 
 @cache
 def _has_gpu() -> bool:
-    return bool(visible_gpus())
+    return CPU_WORKER not in os.environ and bool(visible_gpus())
 
 
 @cache

@@ -7,6 +7,7 @@ import pytest
 from ebem_dist.engine.clusters import gpus
 from ebem_dist.engine.clusters.local import embed
 from ebem_dist.engine.resources import Resources
+from ebem_dist.mixture import devices
 from ebem_dist.mixture.devices import visible_gpus
 
 
@@ -31,14 +32,23 @@ def test_only_the_gpus_that_the_job_was_given_are_used(nvidia_smi, monkeypatch, 
     assert gpus.needs_processes("cuda") == (len(expected) == 2)
 
 
-def test_a_driver_that_does_not_answer_means_no_gpu(nvidia_smi):
-    nvidia_smi.write_text("#!/bin/sh\necho NVIDIA-SMI has failed\nexit 9\n")
+@pytest.mark.parametrize(
+    "script", ["#!/bin/sh\necho NVIDIA-SMI has failed\nexit 9\n", "#!/bin/sh\nexec sleep 600\n", ""]
+)
+def test_a_driver_that_does_not_answer_means_no_gpu(nvidia_smi, monkeypatch, script):
+    nvidia_smi.write_text(script)
+    monkeypatch.setattr(devices, "_DRIVER_SECONDS", 0.1)
     assert visible_gpus() == []
 
 
-def test_a_worker_for_each_core_leaves_the_gpus_alone(nvidia_smi):
+def test_a_cores_worker_fits_on_the_cpu_but_lets_a_network_see_the_gpus(nvidia_smi, monkeypatch):
     options = gpus.worker_options({"nthreads": 1}, 3, "auto")
-    assert options == [{"nthreads": 1, "env": {"CUDA_VISIBLE_DEVICES": ""}}] * 3
+    assert [one["nthreads"] for one in options] == [1] * 3
+    assert devices._has_gpu.__wrapped__()
+    for name, value in options[0]["env"].items():
+        monkeypatch.setenv(name, value)
+    assert not devices._has_gpu.__wrapped__()
+    assert visible_gpus() == ["GPU-a", "GPU-b"]
 
 
 def test_each_gpu_has_a_worker_and_they_share_the_threads(nvidia_smi):
