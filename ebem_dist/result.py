@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from ebem_dist.errors import UsageError
@@ -54,7 +54,7 @@ class Store:
     @cached_property
     def statuses(self) -> Counter[str]:
         """How many inputs have each status."""
-        return Counter(status for _, status in self.fields("status"))
+        return self._manifest.counts("status")
 
     def _edited(self, record: Record) -> Record:
         return (
@@ -136,11 +136,14 @@ class Store:
     @cached_property
     def drifting(self) -> list[str]:
         """The inputs that are unlike those that the model knows, worst explained first."""
-        names = (
-            n for n, drift, status in self.fields("drift", "status") if drift and status == "done"
-        )
-        flagged = map(self.record, sorted(names))
-        return [r.name for r in sorted(flagged, key=lambda record: -record.unexplained_share)]
+        return list(self.drift)
+
+    @cached_property
+    def drift(self) -> dict[str, str]:
+        """How each of those is unlike them."""
+        records = (r for r in self._manifest.having("drift").values() if r.status == "done")
+        ordered = sorted(records, key=lambda record: (-record.unexplained_share, record.name))
+        return {record.name: str(record.drift) for record in ordered}
 
     @cached_property
     def unfinished(self) -> str | None:
@@ -173,12 +176,9 @@ class Store:
     def totals(self) -> list[int]:
         """Pixels or rows by label number, in all inputs whose numbers are the current ones."""
         first = number_of(self._current.attributes["numbering"])
-        totals: tuple[int, ...] = ()
-        rows = (
-            own for _, own, made in self.fields("counts", "generation") if number_of(made) >= first
-        )
-        while some := list(islice(rows, 4096)):
-            totals = tuple(map(sum, zip_longest(totals, *some, fillvalue=0)))
+        sums = self._manifest.sums("counts", by="generation")
+        own = (counts for made, counts in sums.items() if number_of(made) >= first)
+        totals = tuple(map(sum, zip_longest(*own, fillvalue=0)))
         whole = Record("", "", "done", counts=totals, generation=self._current.name)
         return list(self._edited(whole).counts)
 

@@ -33,8 +33,6 @@ class InputKind(ABC, Generic[Input]):
     """For files that the workers share until the run ends."""
     notes: list[str] = field(default_factory=list)
     """Decisions that the user should know of."""
-    unopened: Sequence[Unopened] = ()
-    """Further inputs for `fit`, if the kind `takes_bulk`."""
 
     def takes_bulk(self, fits: bool) -> bool:
         """Whether workers may open small inputs in bulk, each batch by itself."""
@@ -72,8 +70,13 @@ class InputKind(ABC, Generic[Input]):
         """The parts of an input that tasks can read independently."""
 
     @abstractmethod
-    def fit(self, engine: Engine, inputs: list[Input], memo: Checkpoint) -> FittedModel:
-        """Called only if the inputs share a model, and there is none yet."""
+    def fit(
+        self, engine: Engine, inputs: list[Input], unopened: Sequence[Unopened], memo: Checkpoint
+    ) -> FittedModel:
+        """Called only if the inputs share a model, and there is none yet.
+
+        There are `unopened` ones only if the kind `takes_bulk`.
+        """
 
     @abstractmethod
     def branches(self) -> list[str]:

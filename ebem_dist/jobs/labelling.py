@@ -127,7 +127,8 @@ class Labelling:
 
 def _folded(names: Iterable[str]) -> Array:
     """Names that differ only in case are one name on some file systems."""
-    return keys(map(str.casefold, names))
+    # Half a key will do: a chance match only puts a result into another folder.
+    return keys(map(str.casefold, names)).view(np.int64)[::2].copy()
 
 
 def _stored_names(rows: Iterable[tuple[str, str, str, str | None]], generation: str) -> Array:

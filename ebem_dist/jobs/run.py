@@ -1,5 +1,6 @@
 """A job from start to end: its plan, the store's lease and the cluster; or the plan alone."""
 
+import os
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from tempfile import TemporaryDirectory
@@ -44,6 +45,9 @@ def run(
 
     Processes import the main module again, so they are used unasked only with `may_spawn`.
     """
+    if may_spawn and job.kind == IMAGES:
+        # Arrow then handles only the manifest, for which its own allocator would keep 70 MB.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     folder = Folder.at(job.output)
     resources, scratch = resources_of(job.settings.running), folder / "scratch"
     resources = replace(resources, device=job.settings.fitting.device)

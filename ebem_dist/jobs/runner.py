@@ -19,7 +19,7 @@ from ebem_dist.engine.shards import Piece, Unreadable
 from ebem_dist.engine.tasks import Crash, Engine
 from ebem_dist.errors import InputCrashed, InputError, UsageError
 from ebem_dist.jobs import bulk
-from ebem_dist.jobs.changes import states
+from ebem_dist.jobs.changes import Fingerprint, states
 from ebem_dist.jobs.failures import failure
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.labelling import Labelling, map_pieces
@@ -39,7 +39,7 @@ from ebem_dist.store.pruning import prune
 from ebem_dist.store.records import Record
 from ebem_dist.store.results import Edits
 from ebem_dist.store.root import Generation, Root
-from ebem_dist.store.segments import to_lines
+from ebem_dist.store.segments import Segment, to_lines
 
 _MANY_INPUTS = 2000
 """From here on, worker processes repay their start."""
@@ -56,6 +56,10 @@ def _read_all(pieces: Sequence[Piece]) -> list[Record]:
 def _read_unopened(entries: Listing, *how: Any) -> list[Entry]:
     _read_all([bulk.Unopened(entries, 0, *how)])
     return []
+
+
+def _digest(entries: list[Entry], fingerprint: Fingerprint) -> str:
+    return hashlib.sha256(states(entries, fingerprint).data).hexdigest()
 
 
 class Runner:
@@ -119,13 +123,13 @@ class Runner:
         if plan.current is None:  # With no earlier results to keep whole, readers may look on.
             root.publish()
         if labels:
-            pending = plan.changes.todo.map(self._recorder.pending)
-            root.append(to_lines(plan.changes.rows), chain.from_iterable(pending))
+            pending = [*chain.from_iterable(plan.changes.todo.map(self._recorder.pending))]
+            root.append(to_lines(plan.changes.rows), pending)
             if plan.changes.todo:
                 self._label(generation)
         self._publish(generation)
         if labels:
-            self._finish()
+            self._finish(pending)
 
     def _generation(self) -> Generation:
         """The generation to write to. The current one takes in settings that need no new labels."""
@@ -195,11 +199,10 @@ class Runner:
     def _fit(self, generation: Generation) -> FittedModel:
         """An input that turns out to be unreadable is dropped, and the fit begins again."""
         while self._inputs:
-            self._kind.unopened = self._unopened_pieces()
-            key = self._checkpoint_key()
+            inputs, key = list(self._inputs.values()), self._checkpoint_key()
             memo = Checkpoint(generation.folder / "checkpoint" / key)
             try:
-                return self._kind.fit(self._engine, list(self._inputs.values()), memo)
+                return self._kind.fit(self._engine, inputs, self._unopened_pieces(), memo)
             except Unreadable as error:
                 self._drop(failure(*item) for item in error.causes.items())
             except Crash:
@@ -214,11 +217,12 @@ class Runner:
 
     def _checkpoint_key(self) -> str:
         """A digest of the inputs as they are now, since a checkpoint holds for those alone."""
-        opened = [self._ledger.entries[name][0] for name in self._inputs]
-        key, fingerprint = hashlib.sha256(version("ebem-dist").encode()), self._kind.fingerprint
-        key.update(states(opened, fingerprint).data)
-        key.update(self._unopened.column(states, fingerprint).data)
-        return key.hexdigest()[:16]
+        opened, fingerprint = (
+            [self._ledger.entries[n][0] for n in self._inputs],
+            self._kind.fingerprint,
+        )
+        parts = [_digest(opened, fingerprint), *self._unopened.map(_digest, fingerprint)]
+        return hashlib.sha256(" ".join([version("ebem-dist"), *parts]).encode()).hexdigest()[:16]
 
     def _unopened_pieces(self) -> list[bulk.Unopened]:
         if not self._unopened:
@@ -231,7 +235,6 @@ class Runner:
         def crashed(entry: Entry) -> Entry:
             return entry
 
-        self._kind.unopened = ()
         batches, kind = bulk.batches(self._unopened), self._kind
         found = self._engine.map(
             "check", _read_unopened, batches, crashed, kind.opener(), kind.pieces
@@ -266,7 +269,6 @@ class Runner:
             learnt=plan.action in (Action.FIT, Action.UPDATE) and not plan.resolved.given_model,
             known_drift={name: (cause, learnt) for name, cause, learnt in drifts if cause},
         )
-        self._kind.unopened = ()
         stage = Labelling(self._root, generation, self._kind, self._cluster, ledger, recorder)
         stage.run(self._inputs, self._unopened, plan.manifest, self._unit)
         if not relabels and (cause := baseline.shift(ledger.everything)):
@@ -308,7 +310,7 @@ class Runner:
             raise self._nothing_usable()
         return root.publish()
 
-    def _finish(self) -> None:
+    def _finish(self, pending: list[Segment]) -> None:
         plan, root = self._plan, self._root
         for setting, stage in STAGES.items():
             if plan.settings.values()[setting]:
@@ -320,7 +322,7 @@ class Runner:
         if plan.settings.running.prune and not plan.changes.alarm:
             prune(root, plan.changes.prunable)
         else:
-            root.compact()
+            root.compact(void=pending)
         if plan.action in (Action.FIT, Action.RELABEL):
             rows = root.manifest.fields("generation", "location") if plan.current else ()
             left = [name for name, own, at in rows if at and own != root.state["current"]]

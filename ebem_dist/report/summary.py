@@ -49,7 +49,7 @@ def describe(store: Store) -> dict[str, Any]:
         "settings": {effect: store.settings.unusual(effect) for effect in STORED},
         "generation": store.root.state["current"],
         "unfinished": store.unfinished,
-        "drift": {name: store.record(name).drift for name in store.drifting},
+        "drift": store.drift,
         "last_run": next(iter(store.root.runs(last=1)), None),
     }
 

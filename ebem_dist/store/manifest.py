@@ -5,10 +5,11 @@ of inputs opens quickly, and a question about all of them reads just its columns
 """
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,14 +51,20 @@ class Manifest(Mapping[str, Record]):
             self._starts.append(self._starts[-1] + segment.size)
             vars(self).pop("_index", None)
 
+    @property
+    def rows(self) -> int:
+        """In the whole log."""
+        return self._starts[-1]
+
     @cached_property
     def _index(self) -> _Index:
         names, rows, is_try, has_result = self._by_input()
         is_last = np.ones(len(rows), bool)
         is_last[:-1] = names[:-1] != names[1:]
         last, results = np.flatnonzero(is_last), np.flatnonzero(has_result)
-        names, owners = names[last], last.searchsorted(results)
-        is_newest = np.diff(owners, append=-1) != 0
+        last, results = last.astype(np.int32), results.astype(np.int32)
+        names, owners = names[last], last.searchsorted(results).astype(np.int32)
+        is_newest = np.diff(owners, append=np.int32(-1)) != 0
         # A try that gave no result leaves the newest one standing, if the file is as it was then.
         tried = np.flatnonzero(is_newest & is_try[last[owners]])
         tried = tried[self._equal(rows[results[tried]], rows[last[owners[tried]]], "fingerprint")]
@@ -145,7 +152,7 @@ class Manifest(Mapping[str, Record]):
     ) -> Array:
         """Join what `function(rows, *shared)` gives for each segment, with these fields of all its rows."""
         parts = [(segment, None) for segment in self.segments]
-        done = spread_for(self._starts[-1], spread)(_apply, parts, function, fields, *shared)
+        done = spread_for(self.rows, spread)(_apply, parts, function, fields, *shared)
         return np.concatenate(done or [function((), *shared)])
 
     def _column(
@@ -177,6 +184,21 @@ class Manifest(Mapping[str, Record]):
         """A `column` of whether the field has this value."""
         return self.column(lambda rows: np.fromiter(map((value,).__eq__, rows), bool), (field,))
 
+    def counts(self, field: str) -> Counter[Any]:
+        """How many inputs have each value of the field, in their last rows."""
+        columns = (s.columns(field, rows=own)[0] for s, own in self._parts(self._index.last))
+        return Counter(chain.from_iterable(columns))
+
+    def sums(self, field: str, by: str) -> dict[str, list[int]]:
+        """For each value of `by`, the sum of the records' lists of whole numbers in a field."""
+        found: dict[str, list[int]] = {}
+        for segment, own in self._parts(self._index.latest):
+            groups = np.array(segment.columns(by, rows=own)[0])
+            for group in np.unique(groups).tolist():
+                both = found.get(group, ()), segment.sums(field, own[groups == group])
+                found[group] = list(map(sum, zip_longest(*both, fillvalue=0)))
+        return found
+
     def fields(self, *fields: str) -> Iterator[tuple[Any, ...]]:
         """The name and these fields of each latest record, in no order. It makes few Records."""
         is_tried = self._index.latest != self._index.last
@@ -193,7 +215,7 @@ class Manifest(Mapping[str, Record]):
         """An input's superseded results, oldest first."""
         if (at := self._find(name)) is None:
             return []
-        start, stop = self._index.earlier_inputs.searchsorted([at, at + 1])
+        start, stop = self._index.earlier_inputs.searchsorted(np.array([at, at + 1], np.int32))
         return list(map(self._row, self._index.earlier[start:stop].tolist()))
 
     def result(self, name: str) -> Record | None:
@@ -211,17 +233,20 @@ class Manifest(Mapping[str, Record]):
             self.release()
 
     def only(self, chosen: Array) -> "Manifest":
-        """In full segments, the rows that still count of the inputs that a `column` marks."""
-        index = self._index
-        earlier = index.earlier[chosen[index.earlier_inputs]]
-        rows = np.concatenate(
-            [earlier, index.latest[chosen], index.last[chosen & (index.last != index.latest)]]
-        )
-        return Manifest(Segment.from_tables(s.table(rows=own) for s, own in self._parts(rows)))
+        """That of the inputs that a `column` marks. Lookups in it decode no other input's rows."""
+        return Manifest(self.compacted(chosen))
 
-    def compacted(self) -> list[Segment]:
-        """Segments that say the same, without the rows that no longer count."""
-        return self.only(np.ones(len(self), bool)).segments
+    def having(self, field: str) -> "Manifest":
+        """`only` the inputs whose last row has a value in this field."""
+        return self.only(~self.flags(field, None))
+
+    def compacted(self, chosen: Array | None = None) -> Iterator[Segment]:
+        """Full segments that say the same, without the rows that no longer count."""
+        index = self._index
+        chosen = np.ones(len(self), bool) if chosen is None else chosen
+        earlier, tried = chosen[index.earlier_inputs], chosen & (index.last != index.latest)
+        rows = np.concatenate([index.earlier[earlier], index.latest[chosen], index.last[tried]])
+        return Segment.from_tables(segment.table(rows=own) for segment, own in self._parts(rows))
 
 
 def _apply(

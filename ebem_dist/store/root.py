@@ -318,11 +318,14 @@ class Root:
             segments = self.state["manifest"] + self.state["building_manifest"]
             self.commit(current=name, building=None, manifest=segments, building_manifest=[])
 
-    def compact(self) -> None:
-        if len(self.state["manifest"]) > _MOST_SEGMENTS + len(self.manifest) // ROWS:
-            self.rewrite(self.manifest.compacted())
+    def compact(self, void: Iterable[Segment] = ()) -> None:
+        """Join the segments, if there are many. Later rows have replaced all of the `void` ones'."""
+        dropped = {segment.data for segment in void}
+        kept = Manifest(one for one in self.manifest.segments if one.data not in dropped)
+        if len(self.state["manifest"]) > _MOST_SEGMENTS + kept.rows // ROWS:
+            self.rewrite(kept.compacted())
 
-    def rewrite(self, segments: list[Segment]) -> None:
+    def rewrite(self, segments: Iterable[Segment]) -> None:
         """Replace the whole manifest. Readers that are under way start again."""
         self.commit(manifest=[segment.write(self.folder) for segment in segments])
         del self.manifest

@@ -5,7 +5,7 @@ as JSON lines, which any worker can make, and which Arrow turns into columns wit
 """
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import MISSING, fields
 from functools import cache, cached_property
 from typing import Any
@@ -74,12 +74,11 @@ class Segment:
         from pyarrow import json
 
         one_block = json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
-        return cls.from_tables(
-            [json.read_json(pa.BufferReader(lines), one_block, json.ParseOptions(_schema()))]
-        )
+        table = json.read_json(pa.BufferReader(lines), one_block, json.ParseOptions(_schema()))
+        return list(cls.from_tables([table]))
 
     @classmethod
-    def from_tables(cls, tables: Iterable[Any]) -> list["Segment"]:
+    def from_tables(cls, tables: Iterable[Any]) -> Iterator["Segment"]:
         """The rows of Arrow tables, in order, in full segments."""
         import pyarrow as pa
         from pyarrow import parquet
@@ -88,13 +87,15 @@ class Segment:
             parquet.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
             return cls(sink.getvalue().to_pybytes())
 
-        segments, waiting = [], None
+        waiting = None
         for table in tables:
             waiting = table if waiting is None else pa.concat_tables([waiting, table])
             while len(waiting) >= ROWS:
-                segments.append(encoded(waiting[:ROWS]))
+                yield encoded(waiting[:ROWS])
                 waiting = waiting[ROWS:]
-        return [*segments, encoded(waiting)] if waiting is not None and len(waiting) else segments
+        if waiting is not None and len(waiting):
+            yield encoded(waiting)
+        pa.default_memory_pool().release_unused()
 
     @classmethod
     def read(cls, folder: Folder) -> "Segment":
@@ -140,6 +141,15 @@ class Segment:
                 values = [_translated(value, _UNESCAPES) for value in values]
             columns.append(values)
         return columns
+
+    def sums(self, name: str, rows: Array) -> list[int]:
+        """Of a field's lists of whole numbers in these rows, place by place."""
+        lists = self.table([name], rows)[name].combine_chunks()
+        starts = np.from_dlpack(lists.offsets)
+        places = np.arange(starts[0], starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+        sums = np.zeros(places.max(initial=-1) + 1, np.int64)
+        np.add.at(sums, places, np.from_dlpack(lists.values)[starts[0] : starts[-1]])
+        return list(sums.tolist())
 
     @cached_property
     def records(self) -> list[Record]:

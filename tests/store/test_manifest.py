@@ -1,6 +1,7 @@
 """The manifest's index of rows against the plain reading of its log."""
 
 import itertools
+from collections import Counter
 from dataclasses import replace
 
 from hypothesis import given, seed, settings
@@ -73,5 +74,10 @@ def test_any_log_reads_the_same_before_and_after_compaction(parts):
         )
         assert sorted(manifest.with_results()) == sorted(n for n, r in latest.items() if r.location)
         assert {*manifest.results(first=1)} == {*map(manifest.result, latest)} - {None}
+        assert manifest.counts("status") == Counter(r.status for r in latest.values())
+        results = sum(bool(r.location) for r in latest.values())
+        assert manifest.sums("counts", by="generation").get("", []) == (
+            [0, 5 * results] if results else []
+        )
         for name in latest:
             assert [one.location for one in manifest.earlier(name)] == earlier.get(name, [])

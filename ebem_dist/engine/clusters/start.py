@@ -25,8 +25,12 @@ from ebem_dist.engine.tasks import Engine, Result
 from ebem_dist.errors import EbemError, UsageError
 from ebem_dist.fs import redact
 
-# A graph holds 200 bytes for each input, and Dask would take that for data sent by mistake.
-_LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+_LARGE_GRAPHS = {
+    # A graph names every input, and Dask would take that for data sent by mistake.
+    "distributed.admin.large-graph-warning-threshold": "1TB",
+    # Each connection would keep its last thousand messages, with their tasks, for debugging.
+    "distributed.admin.low-level-log-length": 0,
+}
 _REPORT_TITLE = b"<title>Dask Performance Report</title>"
 
 

@@ -12,6 +12,7 @@ from ebem_dist.engine.tasks import Engine
 from ebem_dist.errors import InputError
 from ebem_dist.imaging.features import EXTRACTORS, Features
 from ebem_dist.imaging.features.filters import Filters
+from ebem_dist.jobs.bulk import Unopened
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.images.format import common_features
 from ebem_dist.jobs.images.inputs import OpenedImage, list_images, open_input, read_options, remarks
@@ -89,9 +90,15 @@ class Images(InputKind[OpenedImage]):
     def pieces(self, one: OpenedImage) -> list[Patch]:
         return patches(one, self._features, entire=not self.shares_model)
 
-    def fit(self, engine: Engine, inputs: list[OpenedImage], memo: Checkpoint) -> FittedModel:
+    def fit(
+        self,
+        engine: Engine,
+        inputs: list[OpenedImage],
+        unopened: Sequence[Unopened],
+        memo: Checkpoint,
+    ) -> FittedModel:
         assert isinstance(self.mode, SharedModel) and self._features is not None
-        model = self.mode.fit(engine, inputs, self._features, memo, self.notes, self.unopened)
+        model = self.mode.fit(engine, inputs, self._features, memo, self.notes, unopened)
         self._features = model.features
         return model
 

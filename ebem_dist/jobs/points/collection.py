@@ -10,6 +10,7 @@ from ebem_dist.columns import Spread
 from ebem_dist.engine.shards import Shards, shard
 from ebem_dist.engine.tasks import Engine, task
 from ebem_dist.errors import InputError
+from ebem_dist.jobs.bulk import Unopened
 from ebem_dist.jobs.fitting import Checkpoint, fit_options, fit_shards
 from ebem_dist.jobs.kind import InputKind, Writer
 from ebem_dist.jobs.points.normalising import Normaliser, normaliser_of
@@ -139,7 +140,9 @@ class Points(InputKind[Table]):
         )
         return [Span(one, self._selection, start, normaliser) for start in starts]
 
-    def fit(self, engine: Engine, inputs: list[Table], memo: Checkpoint) -> FittedModel:
+    def fit(
+        self, engine: Engine, inputs: list[Table], unopened: Sequence[Unopened], memo: Checkpoint
+    ) -> FittedModel:
         names, options = self._selection.features, fit_options(self.settings, None)
         transforms = self._transforms()
         if self.settings.fitting.transform is None and (used := set(transforms) - {"none"}):
