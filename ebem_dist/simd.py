@@ -11,12 +11,17 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 64
 SLOT = 16
 """Lanes in a running sum kept in memory."""
+ROOMY = "+avx512f" in (
+    get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
+"""Whether the processor's registers hold several values of this type at once."""
 _FLAGS = ("contract", "nsz")
 _INDEX = ir.IntType(32)
 

@@ -52,17 +52,25 @@ class Survey:
         rates = np.minimum(size / (mixture.weights * data.total), 1.0)
         found = data.inspect(mixture, family, rates, int(rng.integers(1 << 62)))
         self.log_likelihood = float(found.statistics[-1, 1, 0]) / data.total
-        self.samples, self.worst = found.samples(), found.worst
-        self.sizes = np.array([len(sample) for sample in self.samples])
+        self._drawn, self._members, self.worst = found.drawn, found.members(), found.worst
+        self.sizes = np.array([len(own) for own in self._members])
         kept = earlier._unchanged(mixture) if earlier else {}
         self.findings = [kept.get(k) or Finding() for k in range(len(mixture))]
 
+    def sample(self, k: int, most: int | None = None) -> Array:
+        """Up to `most` of component k's rows. Most samples are never needed in full."""
+        own = self._members[k]
+        return self._rows(evenly(own, most or len(own)))
+
+    def _rows(self, places: Array) -> Array:
+        return self._drawn[places].astype(np.float64, copy=False)
+
     @cached_property
     def gaps(self) -> Array:
-        for finding, sample in zip(self.findings, self.samples, strict=True):
+        for finding, own in zip(self.findings, self._members, strict=True):
             if finding.gap is None:
-                count = max(min(self._readings, len(sample) // GAP_SAMPLE), 1)
-                parts = (self._continuous(sample[first::count]) for first in range(count))
+                count = max(min(self._readings, len(own) // GAP_SAMPLE), 1)
+                parts = (self._continuous(own[first::count]) for first in range(count))
                 finding.gap = sum(component_gap(part, self._estimator) for part in parts) / count
         return np.array([finding.gap for finding in self.findings])
 
@@ -95,13 +103,13 @@ class Survey:
 
     def pooled(self, most: int | None = None) -> tuple[Array, Array]:
         """Up to `most` rows of each sample, weighted to stand for the data outside the noise."""
-        parts = [evenly(sample, most or len(sample)) for sample in self.samples]
+        parts = [self.sample(k, most) for k in range(len(self.mixture))]
         sizes = np.array([len(part) for part in parts])
         return np.concatenate(parts), np.repeat(self.mixture.weights / np.maximum(sizes, 1), sizes)
 
-    def _continuous(self, sample: Array) -> Array:
-        """The sample as the blur shows it, or without repeats where there is no blur."""
-        sample = evenly(sample, GAP_SAMPLE)
+    def _continuous(self, places: Array) -> Array:
+        """Drawn rows as the blur shows them, or without repeats where there is no blur."""
+        sample = self._rows(evenly(places, GAP_SAMPLE))
         if not self.family.blur.all() and len(sample):
             sample = sample[np.r_[True, (sample[1:] != sample[:-1]).any(axis=1)]]
         if self.family.is_blurred:

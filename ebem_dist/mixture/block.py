@@ -64,7 +64,7 @@ class Block(NamedTuple):
     """The rows that lack some values. In the tiles they have no weight."""
 
     def rows(self, points: Array) -> Array:
-        return self.tiles[points // LANES, :, points % LANES].astype(np.float64)
+        return self.tiles[points // LANES, :, points % LANES]
 
 
 def readable(rows: Array) -> Array:
@@ -152,15 +152,16 @@ def add(parts: Sequence[Statistics]) -> Statistics:
 class Inspection(NamedTuple):
     statistics: Statistics
     drawn: Array
-    """Rows drawn by weight times responsibility; repeats of a row follow each other."""
+    """Rows drawn by weight times responsibility; repeats of a row follow each other. They may be float32."""
     owners: Array
     """The component for which each row was drawn."""
     worst: Array
     """Rows, each followed by its weight and its largest weighted Gaussian log-density."""
 
-    def samples(self) -> list[Array]:
+    def members(self) -> list[Array]:
+        """For each component, which of the `drawn` rows are its sample."""
         counts = np.bincount(self.owners, minlength=len(self.statistics) - 1)
-        return np.split(self.drawn[np.argsort(self.owners, kind="stable")], np.cumsum(counts)[:-1])
+        return np.split(np.argsort(self.owners, kind="stable"), np.cumsum(counts)[:-1])
 
 
 def inspect(block: Block, index: int, query: Query, rates: Array, seed: int) -> Inspection:
@@ -189,6 +190,7 @@ def inspect(block: Block, index: int, query: Query, rates: Array, seed: int) -> 
     nearest[block.weights == 0] = np.inf
     worst = _lowest(nearest)
     table = np.column_stack([block.rows(worst), block.weights[worst], nearest[worst]])
+    table = table.astype(np.float64)
     return Inspection(statistics, block.rows(points), owners, table[table[:, -2] > 0])
 
 

@@ -10,6 +10,9 @@ from ebem_dist.accelerate import kernel
 from ebem_dist.arrays import Array
 from ebem_dist.mixture.gaussians import Mixture
 
+_IN_CACHE = 1 << 17
+"""Values that are worked on at once."""
+
 
 class Covariance(NamedTuple):
     tied: bool = False
@@ -76,8 +79,11 @@ class Family:
         statistics = np.zeros((len(shares) + 1, rows.shape[1] + 1, rows.shape[1] + 1))
         masses = statistics[:-1, 0, 0] = shares.sum(axis=1)
         means = shares @ rows / masses[:, None]
-        apart = np.ascontiguousarray(rows.T) - means[:, :, None]
-        statistics[:-1, 1:, 1:] = (apart * shares[:, None]) @ apart.transpose(0, 2, 1)
+        step = max(256, _IN_CACHE // means.size)
+        for at in range(0, len(rows), step):
+            apart = np.ascontiguousarray(rows[at : at + step].T) - means[:, :, None]
+            weighted = apart * shares[:, None, at : at + step]
+            statistics[:-1, 1:, 1:] += weighted @ apart.transpose(0, 2, 1)
         return self.maximise(statistics, Mixture(masses, means, statistics[:-1, 1:, 1:]))
 
 

@@ -14,6 +14,7 @@ from ebem_dist.accelerate import inner, kernel
 from ebem_dist.arrays import Array
 from ebem_dist.simd import (
     LANES,
+    ROOMY,
     SLOT,
     accumulate,
     drain,
@@ -29,6 +30,10 @@ from ebem_dist.simd import (
 
 _RUN = 16
 """Tiles whose moments are summed in their own precision before they move to float64."""
+_WIDE = 12
+"""Columns from which it pays to take a component's moments over just the points that it has."""
+_COPY = 48
+"""The columns at which copying a point takes as long as its moments do."""
 FARTHEST = 1e12
 """Standardised values are clipped here, so that their squares fit a float32."""
 
@@ -68,7 +73,16 @@ def _log_density(
 ) -> Any:
     """Minus half the squared Mahalanobis distance of tile t from component k."""
     result = fill(tiles, 0.0)
-    for i in range(d):
+    paired = d - d % 2 if ROOMY and d >= _WIDE and not diagonal else 0
+    for i in range(0, paired, 2):  # Two rows of the whitener share each load.
+        y, z = fill(tiles, shifts[k, i]), fill(tiles, shifts[k, i + 1])
+        for j in range(i + 1):
+            x = load(tiles, (t * d + j) * LANES)
+            y += x * whiteners[k, i, j]
+            z += x * whiteners[k, i + 1, j]
+        z += load(tiles, (t * d + i + 1) * LANES) * whiteners[k, i + 1, i + 1]
+        result = result - y * y - z * z
+    for i in range(paired, d):
         y = fill(tiles, shifts[k, i])
         for j in range(i if diagonal else 0, i + 1):
             y += load(tiles, (t * d + j) * LANES) * whiteners[k, i, j]
@@ -105,6 +119,36 @@ def _add_moments(
 
 
 @inner
+def _gather(tiles: Array, first: int, run: int, own: Array, chosen: Array, gathered: Array) -> int:
+    """Copy the points of a run that have a share of `own`, a component's masses, into fewer tiles.
+
+    Returns how many tiles, with their masses now in `own`; or -1 if it would not pay. The points
+    that are left out weigh less in all than the rounding of the others' sum.
+    """
+    d, whole, counted = tiles.shape[1], fill(own, 0.0), fill(own, 0.0)
+    for t in range(run):
+        whole += load(own, t * LANES)
+    least = own.dtype.type(total(whole) * np.finfo(own.dtype).eps / (2 * run * LANES))
+    for t in range(run):
+        counted += if_greater(load(own, t * LANES), least, 1.0, 0.0)
+    if total(counted) * (d + _COPY) > run * LANES * d:
+        return -1
+    count = 0
+    for point in range(run * LANES):
+        chosen[count] = point
+        count += own[point] > least
+    used = -(-count // LANES)
+    for place in range(used * LANES):
+        point = chosen[min(place, count - 1)]
+        own[place] = own[point] if place < count else 0
+        t, lane = np.uint64(first + point // LANES), np.uint64(point % LANES)
+        start = place // LANES * d * LANES + place % LANES
+        for j in range(d):
+            gathered[np.uint64(start + j * LANES)] = tiles[t, j, lane]
+    return used
+
+
+@inner
 def _aligned(size: int, like: Array) -> Array:
     """Uninitialised scratch space that starts on a cache line."""
     space = np.empty(size + SLOT, like.dtype)
@@ -135,6 +179,9 @@ def sweep(
     shares, sums = _aligned(_RUN * (rows + 1) * LANES, tiles), _aligned(size, tiles)
     for i in range(size):
         sums[i] = 0
+    is_wide = d >= _WIDE and count > 1 and not diagonal
+    own, chosen = _aligned(_RUN * LANES, tiles), np.empty(_RUN * LANES, np.intp)
+    gathered = _aligned(_RUN * LANES * d if is_wide else 0, tiles)
     for first in range(0, len(tiles), _RUN):
         run = min(_RUN, len(tiles) - first)
         for t in range(first, first + run):
@@ -160,7 +207,12 @@ def sweep(
                 r = load(shares, start + k * LANES) * load(shares, start + rows * LANES)
                 if len(masses):
                     store(masses, (t * count + k) * LANES, r)
-                _add_moments(tiles, t, d, means, k, r, diagonal, sums)
+                store(own, (t - first) * LANES, r)
+            used = _gather(tiles, first, run, own, chosen, gathered) if is_wide else -1
+            for t in range(used):
+                _add_moments(gathered, t, d, means, k, load(own, t * LANES), diagonal, sums)
+            for t in range(run if used < 0 else 0):
+                _add_moments(tiles, first + t, d, means, k, load(own, t * LANES), diagonal, sums)
             slot = d * LANES
             for i in range(d + 1):
                 for j in range(i + 1):

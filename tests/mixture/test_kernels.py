@@ -46,6 +46,23 @@ def test_em_step_equals_its_twin(seed):
         assert_allclose(value, expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize(("d", "apart"), [(12, 3.0), (13, 0.2), (33, 1.0), (64, 0.6)])
+def test_wide_em_step_equals_its_twin(d, apart):
+    """Components that are far apart take their moments over their own points alone."""
+    rng = np.random.default_rng(d)
+    roots, means = rng.normal(size=(9, d, 5 * d)) / np.sqrt(5 * d), rng.normal(0, apart, (9, d))
+    mixture = Mixture(np.full(9, 1 / 9), means, roots @ roots.transpose(0, 2, 1))
+    owners = rng.integers(8, size=3001)
+    owners[:150] = 8  # Later runs of points have none of the last component's.
+    x, w = means[owners] + rng.normal(size=(3001, d)), rng.uniform(0, 3, 3001) ** 4
+    found = em(MemoryData(x, w), mixture, family(d), 0, 1)
+    right = naive.em_step(x, w, *parameters(mixture), 0.0, 0.0, 0.0)
+    for value, expected in zip(
+        (found.log_likelihood, *parameters(found.mixture)), right[:4], strict=True
+    ):
+        assert_allclose(value, expected, rtol=1e-4, atol=1e-4)
+
+
 def with_gaps(seed):
     """A case in which each row but its first value may be missing."""
     x, w, mixture = case(seed, 150)
@@ -80,7 +97,7 @@ def test_missing_values_are_drawn_given_the_others():
     covariance = np.array([[[1, 0.8], [0.8, 1]]])
     mixture = Mixture(np.ones(1), np.zeros((1, 2)), covariance)
     rows = np.tile([2, np.nan], (4000, 1))
-    [drawn] = MemoryData(rows).inspect(mixture, family(2), np.ones(1), seed=0).samples()
+    drawn = MemoryData(rows).inspect(mixture, family(2), np.ones(1), seed=0).drawn
     assert_allclose([drawn.mean(axis=0), drawn.std(axis=0)], [[2, 1.6], [0, 0.6]], atol=0.03)
     assert_allclose(Predictor.of(mixture).coordinates(rows[:1]), [[2, 1.6]])
 
@@ -167,7 +184,7 @@ def test_draws_follow_weight_times_responsibility():
     mixture = Mixture(np.full(2, 0.5), np.array([[0.0], [1.5]]), np.ones((2, 1, 1)))
     found = MemoryData(x, w).inspect(mixture, family(1), np.full(2, 0.3), seed=0)
     _, weights, means, covariances, _ = naive.em_step(x, w, *parameters(mixture))
-    for k, sample in enumerate(found.samples()):
+    for k, sample in enumerate(found.drawn[own] for own in found.members()):
         assert len(sample) == pytest.approx(0.3 * weights[k] * w.sum(), rel=0.05)
         assert sample.mean() == pytest.approx(means[k, 0], abs=0.05)
         assert sample.var() == pytest.approx(covariances[k, 0, 0], rel=0.06)

@@ -72,8 +72,8 @@ def test_only_the_chosen_bands_decide_what_is_no_data(folder, out, client):
 
 def test_a_zarr_input_is_listed_again_only_by_its_last_task(folder, monkeypatch):
     array = zarr.create_array(folder / "a.zarr", data=IMAGE[..., 0], chunks=(16, 16))
-    image, listings, children = open_input(entry_for(folder), ReadOptions()), [], fs._local_children
-    monkeypatch.setattr(fs, "_local_children", lambda path: listings.append(path) or children(path))
+    image, listings, children = open_input(entry_for(folder), ReadOptions()), [], fs.names_in
+    monkeypatch.setattr(fs, "names_in", lambda path: listings.append(path) or children(path))
     *others, last = cut(array.shape, array.chunks)
     for window in others:
         list(image.read([window]))

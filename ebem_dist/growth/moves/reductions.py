@@ -62,7 +62,7 @@ def _merged(mixture: Mixture, pairs: Array) -> Mixture:
 
 def _equal_samples(survey: Survey) -> Array:
     """(K, _ROWS, d): short samples are repeated, and an empty one is its component's mean."""
-    pairs = zip(survey.samples, survey.mixture.means, strict=True)
+    pairs = ((survey.sample(k, _ROWS), mean) for k, mean in enumerate(survey.mixture.means))
     samples = [sample if len(sample) else mean[None] for sample, mean in pairs]
     return np.array([sample[np.arange(_ROWS) * len(sample) // _ROWS] for sample in samples])
 

@@ -57,7 +57,7 @@ def _tried(at: Position, components: list[int]) -> Iterator[Move]:
     def attempt(k: int) -> None:
         findings[k].split = by_likelihood(
             survey.mixture.replace(np.array([k])),
-            survey.samples[k],
+            survey.sample(k),
             survey.family,
             hasty=at.criterion.reconsiders,
             without=at.options.tuning.without,

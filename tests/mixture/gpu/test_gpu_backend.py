@@ -130,7 +130,7 @@ def test_draws_follow_weight_times_responsibility_and_repeat():
     data = MemoryData(x, w, device="cuda")
     found, again, other = (data.inspect(mixture, family(1), rates, seed) for seed in (0, 0, 1))
     _, weights, means, covariances, _ = naive.em_step(x, w, *parameters(mixture))
-    for k, sample in enumerate(found.samples()):
+    for k, sample in enumerate(found.drawn[own] for own in found.members()):
         assert len(sample) == pytest.approx(rates[k] * weights[k] * w.sum(), rel=0.05)
         assert sample.mean() == pytest.approx(means[k, 0], abs=0.05)
         assert sample.var() == pytest.approx(covariances[k, 0, 0], rel=0.06)
