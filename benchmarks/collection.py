@@ -38,10 +38,10 @@ class Cost(NamedTuple):
         return f"{self.seconds:.1f} s, {self.cpu:.1f} s CPU; {driver}"
 
 
-def segment(*arguments):
+def segment(*arguments, command="segment"):
     """The driver is the command's processes, less the workers that it spawns."""
     started, before = time.perf_counter(), _children_cpu()
-    command = [*EBEM_COMMAND, "segment", *map(str, arguments), "--quiet"]
+    command = [*EBEM_COMMAND, command, *map(str, arguments), "--quiet"]
     driver, peak, cpu = psutil.Popen(command, stdout=subprocess.DEVNULL), 0, 0
     while driver.poll() is None:
         with suppress(psutil.Error):

@@ -15,6 +15,7 @@ if __name__ == "__main__":
         "large_points": [],
         "large_images": [],
         "collection": [],
+        "scaling": [data],
         "faults": [],
         "bsds": [data / "bsds500", "--half", "odd"],
         "laboratory": [data / "domain"],

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from ebem_dist import fs
@@ -54,6 +55,11 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         stem = Path(self._cache_path, self._impl.filename_base)
         self._cache_file = _CacheFiles(stem, self._impl.locator.get_source_stamp())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Compiled code needs only numba's runtime. Its compiler would take 0.2 s more to import."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):

@@ -389,5 +389,5 @@ def damaged(store: Store, error: Exception) -> str:
     """The cause to give for an input whose stored labels raised this error."""
     return (
         f"its labels in {store.root.folder} cannot be read ({error}); "
-        "restore the store from a copy, or run the job into a new one"
+        "run ebem verify, and then the job again"
     )

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
 from dask.base import compute, persist
@@ -86,11 +87,11 @@ def task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:
 
 
 def merged(
-    name: str, parts: Sequence[Delayed], merge: Callable[..., Any], most: int
+    name: str, parts: Sequence[Delayed], merge: Callable[..., Any], most: int, fan_in: int = FAN_IN
 ) -> list[Delayed]:
     """Merge neighbours, in a tree whose shape depends on their number alone, to `most` parts."""
     while len(parts) > most:
-        groups = (parts[start : start + FAN_IN] for start in range(0, len(parts), FAN_IN))
+        groups = (parts[start : start + fan_in] for start in range(0, len(parts), fan_in))
         parts = [task(f"merge-{name}", _merge, merge, *group) for group in groups]
     return list(parts)
 
@@ -112,6 +113,8 @@ class Engine:
         self._client, self.progress = client, progress or Progress()
         self.threads, self._memory, self._expected = threads, memory, expected
         self._worker_timeout, self._unstaffed_since = worker_timeout, time.monotonic()
+        self.to_import: list[str] = []
+        """Modules that the driver will need. It imports them while it waits for the next graph."""
 
     @property
     def client(self) -> Client:
@@ -147,6 +150,8 @@ class Engine:
         for future in futures:
             future.add_done_callback(finished.put)
         try:
+            while self.to_import:
+                import_module(self.to_import.pop())
             for done in range(1, len(futures) + 1):
                 if (future := self._next(finished)).status == "error":
                     future.result()

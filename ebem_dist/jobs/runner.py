@@ -111,6 +111,8 @@ class Runner:
         # A run that died may have been killed by a decoder, which only a process contains.
         if load >= _MANY_INPUTS or plan.manifest.flags("crashed").any() or self._lease.after_crash:
             self._cluster.prefer_processes()
+        else:
+            self._cluster.expect(sum(entry.size for entry in plan.changes.todo))
         generation = self._generation()
         self._recorder = replace(self._recorder, generation=generation.name)
         fits = not generation.is_ready and self._kind.shares_model and plan.action != Action.RELABEL
@@ -198,6 +200,7 @@ class Runner:
 
     def _fit(self, generation: Generation) -> FittedModel:
         """An input that turns out to be unreadable is dropped, and the fit begins again."""
+        self._engine.to_import += ["scipy.spatial", "pyarrow.parquet"]  # For classes and records.
         while self._inputs:
             inputs, key = list(self._inputs.values()), self._checkpoint_key()
             memo = Checkpoint(generation.folder / "checkpoint" / key)

@@ -93,8 +93,11 @@ def offload(
 
 def classifier(
     device: str, rows: int, arguments: tuple[Array, Array, Array, bool], owners: Array
-) -> Callable[..., None]:
-    """`kernels.classify` for this model, as a function of the tiles and the arrays to fill."""
+) -> tuple[Callable[..., None], int]:
+    """`kernels.classify` for this model, as a function of the tiles and the arrays to fill.
+
+    With it comes how many values to give it at once: a cache's worth, or enough to occupy a GPU.
+    """
     on_gpu = None
     # One pass must repay the start alone, where a fit has about a hundred.
     if _wanted(device, rows / 100, arguments[0], arguments[3]):
@@ -110,7 +113,7 @@ def classifier(
             on_gpu = None
         kernels.classify(tiles, *arguments, owners, *results)
 
-    return classify
+    return classify, 3 << (15 if on_gpu is None else 21)
 
 
 def on_host(x: Any) -> Any:

@@ -128,7 +128,8 @@ def _gather(tiles: Array, first: int, run: int, own: Array, chosen: Array, gathe
     d, whole, counted = tiles.shape[1], fill(own, 0.0), fill(own, 0.0)
     for t in range(run):
         whole += load(own, t * LANES)
-    least = own.dtype.type(total(whole) * np.finfo(own.dtype).eps / (2 * run * LANES))
+    rounding = 2.0**-24 if own.itemsize == 4 else 2.0**-53
+    least = own.dtype.type(total(whole) * rounding / (run * LANES))
     for t in range(run):
         counted += if_greater(load(own, t * LANES), least, 1.0, 0.0)
     if total(counted) * (d + _COPY) > run * LANES * d:

@@ -125,7 +125,7 @@ class Predictor:
         """
         frame, arguments = self.standard
         owners = np.empty(0, np.intp) if self.owners is None else self.owners.astype(np.intp)
-        classify = devices.classifier(device, len(rows), arguments, owners)
+        classify, at_once = devices.classifier(device, len(rows), arguments, owners)
         result = Prediction(
             np.empty(len(rows), np.intp),
             np.empty(len(rows) if densities else 0),
@@ -144,7 +144,7 @@ class Predictor:
             if densities and left_out is not None:
                 part.log_densities[:] += left_out
 
-        step = max(1024, 98304 // rows.shape[1] // 64 * 64)
+        step = max(1024, at_once // rows.shape[1] // 64 * 64)
         spread(fill, range(0, len(rows), step), threads)
         return result
 

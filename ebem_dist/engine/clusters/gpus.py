@@ -1,5 +1,6 @@
 """Which worker process of a local cluster has which GPU."""
 
+from importlib.util import find_spec
 from typing import Any
 
 from ebem_dist.engine.monitor.progress import log
@@ -11,6 +12,11 @@ Options = dict[str, Any]
 def needs_processes(device: str) -> bool:
     """A process uses one GPU, so threads would leave the others idle."""
     return device == "cuda" and len(visible_gpus()) > 1
+
+
+def needs_threads(device: str) -> bool:
+    """Under "auto" only the driver's process fits on a GPU, and under "cuda" one process serves one."""
+    return device != "cpu" and find_spec("triton") is not None and bool(visible_gpus())
 
 
 def worker_options(one: Options, count: int, device: str) -> list[Options]:

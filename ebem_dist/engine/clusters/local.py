@@ -73,6 +73,8 @@ def _cluster(resources: Resources) -> SpecCluster:
         "dashboard_address": "127.0.0.1:0",
         "silence_logs": logging.CRITICAL,
     }
+    if apart:
+        worker["preload"] = ["ebem_dist.engine.clusters.preload"]
     options = common | {"port": 0, "dashboard_address": resources.dashboard}
     each = gpus.worker_options(worker, count, resources.device) if apart else [worker]
     return SpecCluster(

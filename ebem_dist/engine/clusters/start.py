@@ -31,6 +31,10 @@ _LARGE_GRAPHS = {
     # Each connection would keep its last thousand messages, with their tasks, for debugging.
     "distributed.admin.low-level-log-length": 0,
 }
+_THREADS_THAT_SCALE = 4
+"""Tasks hold the GIL for a tenth of their time or more, so further threads mostly wait for it."""
+_LARGE_INPUT = 5e8
+"""Bytes whose reading takes several times as long as the start of worker processes."""
 _REPORT_TITLE = b"<title>Dask Performance Report</title>"
 
 
@@ -63,6 +67,13 @@ class LazyCluster(ExitStack):
     def prefer_processes(self) -> None:
         if self._resources.processes is None:
             self._resources = replace(self._resources, processes=self._may_spawn)
+
+    def expect(self, size: float) -> None:
+        """Choose the kind of workers for inputs of so many bytes."""
+        resources = self._resources
+        is_large = size >= _LARGE_INPUT and resources.embedded_workers > _THREADS_THAT_SCALE
+        if is_large and not gpus.needs_threads(resources.device):
+            self.prefer_processes()
 
     def spread(
         self, function: Callable[..., Result], items: Sequence[Any], *shared: Any

@@ -17,6 +17,8 @@ from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.images.patches import Patch
 
 _BLOCK = 1 << 19
+_AT_ONCE = 4
+"""Histograms that one task merges. Each may be tens of megabytes, so more would leave workers idle."""
 
 
 class _Counted(NamedTuple):
@@ -64,8 +66,8 @@ def count_colours(
     share = sum(patch.size for patch in patches) / (4 * engine.slots)
     batches = batched(patches, min(max(share, 1 << 22), 1 << 27), 2048)
     leaves = [task("count-colours", _count, batch, features.key_bits) for batch in batches]
-    parts = engine.keep(merged("colours", leaves, _merge, FAN_IN))
-    [whole] = engine.keep(merged("colours", parts, _merge, 1))
+    parts = engine.keep(merged("colours", leaves, _merge, FAN_IN, _AT_ONCE))
+    [whole] = engine.keep(merged("colours", parts, _merge, 1, _AT_ONCE))
     reports = [task("report", _report, part) for part in (*parts, whole)]
     size, causes = engine.gather(reports, advance=True)[-1]
     failed = [p for p in patches if isinstance(p, Patch) and p.name in causes]

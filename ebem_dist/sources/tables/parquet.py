@@ -1,5 +1,6 @@
 """Parquet files, read a few row groups at a time."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 
 from ebem_dist.arrays import Array
 from ebem_dist.errors import InputError
-from ebem_dist.fs import open_binary
+from ebem_dist.fs import is_url, open_binary
 from ebem_dist.sources.tables.sizes import (
     MAX_COLUMNS,
     block_length,
@@ -101,15 +102,18 @@ def open_parquet(request: Request) -> Table:
 def _opened(path: str) -> Iterator[Any]:
     # Without a buffer size, or with pre-buffering, Arrow loads whole column chunks.
     with open_binary(path) as stream:
+        # For a Python file, Arrow would wait for the GIL at each read.
+        source = stream if is_url(path) else pa.OSFile(os.fsencode(path))
         try:
             yield pq.ParquetFile(
-                stream, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+                source, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
             )
         except pa.ArrowInvalid as error:
             raise InputError(
                 f"it is cut off, damaged or not Parquet ({error}); write or copy it again"
             ) from None
         finally:
+            source.close()
             pa.default_memory_pool().release_unused()
 
 
