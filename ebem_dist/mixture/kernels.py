@@ -142,10 +142,10 @@ def _gather(tiles: Array, first: int, run: int, own: Array, chosen: Array, gathe
     for place in range(used * LANES):
         point = chosen[min(place, count - 1)]
         own[place] = own[point] if place < count else 0
-        t, lane = np.uint64(first + point // LANES), np.uint64(point % LANES)
+        tile, lane = np.uint64(first + point // LANES), np.uint64(point % LANES)
         start = place // LANES * d * LANES + place % LANES
         for j in range(d):
-            gathered[np.uint64(start + j * LANES)] = tiles[t, j, lane]
+            gathered[np.uint64(start + j * LANES)] = tiles[tile, j, lane]
     return used
 
 

@@ -10,7 +10,7 @@ from multiprocessing import resource_tracker
 import dask
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 
-from ebem_dist.engine.clusters import gpus
+from ebem_dist.engine.clusters import gpus, preload
 from ebem_dist.engine.resources import ALLOCATOR, PROCESS, Resources
 from ebem_dist.errors import EbemError
 
@@ -74,7 +74,7 @@ def _cluster(resources: Resources) -> SpecCluster:
         "silence_logs": logging.CRITICAL,
     }
     if apart:
-        worker["preload"] = ["ebem_dist.engine.clusters.preload"]
+        worker["preload"] = [*dask.config.get("distributed.worker.preload"), preload.__name__]
     options = common | {"port": 0, "dashboard_address": resources.dashboard}
     each = gpus.worker_options(worker, count, resources.device) if apart else [worker]
     return SpecCluster(
