@@ -1,17 +1,19 @@
 """Every other option, format and command at a usual size and at ten times it, in seconds.
 
-Jobs run through Python on one warm cluster, so start-up hides nothing.
+In `images` and `tables`, jobs run through Python on one warm cluster, so start-up hides nothing.
 """
 
 import shutil
+import sys
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import tifffile
 import zarr
-from measure import draw, ebem, gaussians, run_parts, timed
+from measure import EBEM_COMMAND, draw, ebem, gaussians, process, run_parts, timed
 from PIL import Image
 from skimage import data
 
@@ -100,24 +102,85 @@ def images(scratch):
     commands(scratch, outs, ["png", "tiff", "overlay", "mean", "csv"])
 
 
+def through_both(job, name, sources, prepare=None, **settings):
+    """The whole process, as a command and as a script. `prepare` makes the store to begin from."""
+    times = []
+    for source in sources:
+        out, own = (
+            f"{source}.zarr",
+            {k: v.format(source) if isinstance(v, str) else v for k, v in settings.items()},
+        )
+        flags = [
+            f"--{k.replace('_', '-')}" + ("" if v is True else f"={v}") for k, v in own.items()
+        ]
+        script = f"from ebem_dist import {job}; {job}({str(source)!r}, {out!r}, **{own!r})"
+        for command in (
+            [*EBEM_COMMAND, job, source, "-o", out, *flags],
+            [sys.executable, "-c", script],
+        ):
+            shutil.rmtree(out, ignore_errors=True)
+            if prepare:
+                prepare(source, out)
+            times.append(process(*command).seconds)
+    print(
+        f"| {name} | {times[0]:.1f} / {times[1]:.1f} | {times[2]:.1f} / {times[3]:.1f} |",
+        flush=True,
+    )
+
+
 def measuring(scratch):
-    """Features and measurements through the command, on 10 and 100 images of 330 × 450"""
-    folders = [write_images(scratch / f"jpg{count}", count, "jpg") for count in (10, 100)]
+    """Features and measurements, as command / in Python, on 20 and 200 images of 330 × 450"""
+    folders = [write_images(scratch / f"jpg{count}", count, "jpg") for count in (20, 200)]
 
     def each(template):
         return (
             partial(ebem, *template.format(folder, f"{folder}.zarr").split()) for folder in folders
         )
 
-    for flags in ("--normalise", "--features texture", "--features filters", "--objects"):
-        job = each("segment {0} -o {1} --refit --reset normalise --reset features " + flags)
-        row(flags, *job)
-    for form in ("summary", "objects", "instances"):
+    def first_tenth(folder, out):
+        ebem("segment", folder, "-o", out, "--include", "*0.jpg")
+
+    for folder in folders:
+        ebem("segment", folder, "-o", f"{folder}.zarr", "--group", 3)
+        ebem("export", f"{folder}.zarr", "-o", f"{folder}-truth")
+        (masks := Path(f"{folder}-masks")).mkdir()
+        for path in sorted(Path(f"{folder}-truth").glob("*.png"))[:2]:
+            shutil.copy(path, masks / f"{path.name.partition('.')[0]}.png")
+    both = partial(through_both, "segment")
+    both("no option", folders)
+    both("--update", folders, first_tenth, update=True)
+    both("--normalise", folders, normalise=True)
+    both("--train-masks", folders, train_masks="{}-masks")
+    for name in ("texture", "filters", "learned"):
+        both(f"--features {name}", folders, features=name)
+    both("--objects", folders, objects=True)
+    for form in ("summary", "objects", "instances", "geojson"):
         row(f"ebem export {form}", *each("export {1} -o {0}-" + f"{form} --format {form}"))
     row("ebem verify", *each("verify {1}"))
-    for folder in folders:
-        ebem("export", f"{folder}.zarr", "-o", f"{folder}-truth")
     row("ebem evaluate", *each("evaluate {1} --truth {0}-truth"))
+
+
+def table_options(scratch):
+    """Options for tables, as command / in Python, on 1 and 10 million rows in 4-D, in ten files"""
+    folders = [scratch / str(n) for n in (10**6, 10**7)]
+    for folder in folders:
+        folder.mkdir()
+        for part in range(10):
+            x, truth = draw(MIXTURE, int(folder.name) // 10, part)
+            frame = pd.DataFrame(x, columns=list("abcd"))
+            frame.assign(kind=np.array(list("uvwxyz"))[truth]).to_parquet(
+                folder / f"{part}.parquet"
+            )
+
+    def first_file(folder, out):
+        ebem("label", folder / "0.parquet", "-o", out)
+
+    both = partial(through_both, "label")
+    both("no option", folders)
+    both("--update", folders, first_file, update=True)
+    both("--normalise", folders, normalise=True)
+    both("--transform arcsinh", folders, transform="arcsinh")
+    both("--train-column", folders, train_column="kind")
 
 
 def commands(scratch, outs, formats):
@@ -157,4 +220,4 @@ def tables(scratch):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(__doc__, estimator, images, measuring, tables)
+    run_parts(__doc__, estimator, images, measuring, tables, table_options)

@@ -8,10 +8,11 @@ from contextlib import contextmanager, nullcontext
 from multiprocessing import resource_tracker
 
 import dask
-from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker, WorkerPlugin
 
-from ebem_dist.engine.clusters import gpus, preload
+from ebem_dist.engine.clusters import gpus
 from ebem_dist.engine.resources import ALLOCATOR, PROCESS, Resources
+from ebem_dist.engine.supervisor import collect_less
 from ebem_dist.errors import EbemError
 
 # What workers keep is planned, and a worker that paused over its limit would never go on.
@@ -22,6 +23,11 @@ _UNMANAGED = {
 _PATIENT = {"distributed.deploy.lost-worker-timeout": "365d"}
 _ALLOCATOR = {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in ALLOCATOR.items()}
 _PROFILERS = ("distributed.worker.profile.enabled", "distributed.admin.system-monitor.gil.enabled")
+
+
+class _CollectLess(WorkerPlugin):
+    def setup(self, worker: Worker) -> None:
+        collect_less()
 
 
 @contextmanager
@@ -74,7 +80,7 @@ def _cluster(resources: Resources) -> SpecCluster:
         "silence_logs": logging.CRITICAL,
     }
     if apart:
-        worker["preload"] = [*dask.config.get("distributed.worker.preload"), preload.__name__]
+        worker["plugins"] = [_CollectLess()]
     options = common | {"port": 0, "dashboard_address": resources.dashboard}
     each = gpus.worker_options(worker, count, resources.device) if apart else [worker]
     return SpecCluster(
