@@ -1,10 +1,10 @@
 """Finding the inputs below a folder. Once it turns out to hold very many, workers share the rest."""
 
 import json
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from posixpath import splitext
 from typing import Any, NamedTuple
 
@@ -132,7 +132,19 @@ def walk(top: str, search: Search, spread: Spread) -> Iterator[tuple[Found, Foun
                 linked += progress.linked
                 search.skip.update(progress.searched)
                 known += max(progress.files, progress.ahead)
-        starts += sorted(linked, key=attrgetter("below"))
+        starts += _in_order_of_precedence(linked)
+
+
+def _in_order_of_precedence(links: list[_Folder]) -> list[_Folder]:
+    """Of several links to one folder, the first names its inputs, so stores depend on this order.
+
+    A folder's own links come first, by name, and then those of its subfolders, last name first.
+    """
+    by_name = sorted(links, key=lambda link: link.below)
+    after_any_name = chr(sys.maxunicode)
+    return sorted(
+        by_name, key=lambda link: [*link.below.split("/")[:-1], after_any_name], reverse=True
+    )
 
 
 def list_folders(folders: list[_Folder], search: Search) -> tuple[Found, Found, _Progress]:

@@ -79,6 +79,16 @@ def test_links_give_each_image_once(tmp_path):
     assert names(root) == ["far/b.jpg", "real/a.jpg"]
 
 
+@pytest.mark.parametrize(
+    ("links", "taken"), [(("a/x", "z"), "z"), (("a/x", "b/x"), "b/x"), (("a/x", "a/y"), "a/x")]
+)
+def test_a_folder_with_several_links_keeps_the_name_that_stores_have(tmp_path, links, taken):
+    make(tmp_path, "outside/1.jpg", "in/a/.keep", "in/b/.keep")
+    for link in links:
+        (tmp_path / "in" / link).symlink_to(tmp_path / "outside")
+    assert names(tmp_path / "in") == [f"{taken}/1.jpg"]
+
+
 def test_a_broken_link_is_listed_and_explained(tmp_path):
     (tmp_path / "a.jpg").symlink_to("gone.jpg")
     (entry,) = listed(tmp_path)
