@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -50,23 +50,30 @@ def find_images(
     if options.stack or options.variable:
         return found.replacing(np.ones(len(found), bool), _images(list(found), options))
     is_complex = ~found.column(_are_simple)
+    claimed = _claimed(found.where(is_complex))
+    if claimed := {path for path in claimed if path.lower().endswith(_PICTURES + _TIFFS)}:
+        is_complex |= found.column(lambda part: np.array([e.paths[0] in claimed for e in part]))
     return found.replacing(is_complex, _images(list(found.where(is_complex)), options))
 
 
 def _are_simple(entries: list[Entry]) -> Array:
-    """Whether each is one image, whatever the other files are."""
+    """Whether each is a picture or a TIFF with one scene, and so needs no dividing or joining."""
     tiffs = [entry for entry in entries if entry.name.lower().endswith(_TIFFS)]
     scenes = zip(tiffs, _for_each(scenes_in, tiffs), strict=True)
     single = {entry.name for entry, names in scenes if len(names or ()) <= 1}
     return np.array([e.name.lower().endswith(_PICTURES) or e.name in single for e in entries], bool)
 
 
+def _claimed(entries: Iterable[Entry]) -> set[str]:
+    """The data files of ENVI headers. Each is read through its header, and is no input itself."""
+    headers = (entry for entry in entries if entry.name.lower().endswith(".hdr"))
+    return {node.path for header in headers for node in header.sidecars}
+
+
 def _images(found: list[Entry], options: ReadOptions) -> list[Entry]:
     """Divide files into their scenes, and join series and stacks."""
     dicom, others = [], []
-    claimed = {
-        node.path for one in found if one.name.lower().endswith(".hdr") for node in one.sidecars
-    }
+    claimed = _claimed(found)
     for entry in found:
         format = _format(entry)
         if format is registry.DICOM or (format is None and _is_bare_dicom(entry.paths[0])):

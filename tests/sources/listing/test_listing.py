@@ -103,6 +103,14 @@ def test_several_roots_are_told_apart(tmp_path):
     assert len(names(tmp_path, tmp_path / "c", tmp_path / "c/1.png")) == 3
 
 
+@pytest.mark.parametrize("data", ["a.tif", "a.png", "a.img"])
+def test_a_file_named_along_with_its_envi_header_is_one_input(tmp_path, data):
+    make(tmp_path, data, "b.png")
+    (tmp_path / f"{data}.hdr").write_text("ENVI\n")
+    found = find_images([str(path) for path in tmp_path.iterdir()], ReadOptions())
+    assert [entry.name for entry in found] == [f"{data}.hdr", "b.png"]
+
+
 def test_named_files_are_taken_whatever_they_are_called(tmp_path):
     make(tmp_path, "scan.001", "b[1].png")
     assert names(tmp_path / "scan.001", tmp_path / "b[1].png") == ["b[1].png", "scan.001"]
