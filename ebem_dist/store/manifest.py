@@ -30,11 +30,14 @@ class _Index(NamedTuple):
     latest: Array
     """The row of each input's record."""
     last: Array
-    """The same; or a later try that gave no result, of a file whose result still stands."""
+    """Each input's last row. It is not `latest` where it is pending or failed, and has the
+    fingerprint of the input's newest result, which then still stands."""
     has_result: Array
+    """Whether the `latest` row has one."""
     earlier: Array
     """The rows of superseded results, by input and then by age."""
     earlier_inputs: Array
+    """The number of the input to which each of those belongs."""
 
 
 class Manifest(Mapping[str, Record]):
@@ -233,7 +236,7 @@ class Manifest(Mapping[str, Record]):
             self.release()
 
     def only(self, chosen: Array) -> "Manifest":
-        """That of the inputs that a `column` marks. Lookups in it decode no other input's rows."""
+        """The manifest of the inputs that a boolean `column` marks, in segments of its own."""
         return Manifest(self.compacted(chosen))
 
     def having(self, field: str) -> "Manifest":

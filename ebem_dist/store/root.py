@@ -319,7 +319,11 @@ class Root:
             self.commit(current=name, building=None, manifest=segments, building_manifest=[])
 
     def compact(self, void: Iterable[Segment] = ()) -> None:
-        """Join the segments, if there are many. Later rows have replaced all of the `void` ones'."""
+        """Join the segments, if there are many.
+
+        The `void` ones are left out unread, so each of their rows must have a later one for the
+        same input, and none may hold a result. That is so of a finished run's pending rows.
+        """
         dropped = {segment.data for segment in void}
         kept = Manifest(one for one in self.manifest.segments if one.data not in dropped)
         if len(self.state["manifest"]) > _MOST_SEGMENTS + kept.rows // ROWS:

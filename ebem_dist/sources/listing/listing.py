@@ -57,7 +57,7 @@ def sorted_by_name(entries: Iterable[Entry]) -> list[Entry]:
 
 
 class Listing(Sequence[Entry]):
-    """Slicing and selecting decode nothing. Questions about every entry go to `spread`."""
+    """Slicing and selecting decode nothing. In a large one, `map` runs on workers, by `spread`."""
 
     def __init__(self, blocks: Iterable[_Block] = (), spread: Spread = here) -> None:
         self._blocks, self._spread = [block for block in blocks if len(block.rows)], spread

@@ -103,13 +103,15 @@ class _Progress:
     """What one task has done, and what it leaves to others."""
 
     waiting: list[_Folder]
-    """The last is next."""
+    """Folders still to search. The last is next."""
     linked: list[_Folder] = field(default_factory=list)
+    """Links to folders, which are followed once all the others have been searched."""
     searched: list[str] = field(default_factory=list)
+    """Resolved paths."""
     files: int = 0
     """How many it has looked up."""
     ahead: int = 0
-    """How many it has seen by name alone."""
+    """How many files of large folders it has seen by name alone, and left in `waiting`."""
 
 
 def walk(top: str, search: Search, spread: Spread) -> Iterator[tuple[Found, Found]]:
@@ -148,7 +150,10 @@ def _in_order_of_precedence(links: list[_Folder]) -> list[_Folder]:
 
 
 def list_folders(folders: list[_Folder], search: Search) -> tuple[Found, Found, _Progress]:
-    """The task. It goes in order of name, so that the finds of different tasks seldom interleave."""
+    """One task's search of about IN_TASK files: ordinary inputs, last resorts, and what is left.
+
+    It goes in order of name, so that the listings of different tasks seldom interleave.
+    """
     progress, last_resort = _Progress(list(folders)), search.wanted.last_resort
     usual: list[File] = []
     spare: list[File] = []
