@@ -1,10 +1,10 @@
 """Finding the inputs below a folder. Once it turns out to hold very many, workers share the rest."""
 
 import json
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from posixpath import splitext
 from typing import Any, NamedTuple
 
@@ -103,13 +103,15 @@ class _Progress:
     """What one task has done, and what it leaves to others."""
 
     waiting: list[_Folder]
-    """The last is next."""
+    """Folders still to search. The last is next."""
     linked: list[_Folder] = field(default_factory=list)
+    """Links to folders, which are followed once all the others have been searched."""
     searched: list[str] = field(default_factory=list)
+    """Resolved paths."""
     files: int = 0
     """How many it has looked up."""
     ahead: int = 0
-    """How many it has seen by name alone."""
+    """How many files of large folders it has seen by name alone, and left in `waiting`."""
 
 
 def walk(top: str, search: Search, spread: Spread) -> Iterator[tuple[Found, Found]]:
@@ -132,11 +134,26 @@ def walk(top: str, search: Search, spread: Spread) -> Iterator[tuple[Found, Foun
                 linked += progress.linked
                 search.skip.update(progress.searched)
                 known += max(progress.files, progress.ahead)
-        starts += sorted(linked, key=attrgetter("below"))
+        starts += _in_order_of_precedence(linked)
+
+
+def _in_order_of_precedence(links: list[_Folder]) -> list[_Folder]:
+    """Of several links to one folder, the first names its inputs, so stores depend on this order.
+
+    A folder's own links come first, by name, and then those of its subfolders, last name first.
+    """
+    by_name = sorted(links, key=lambda link: link.below)
+    after_any_name = chr(sys.maxunicode)
+    return sorted(
+        by_name, key=lambda link: [*link.below.split("/")[:-1], after_any_name], reverse=True
+    )
 
 
 def list_folders(folders: list[_Folder], search: Search) -> tuple[Found, Found, _Progress]:
-    """The task. It goes in order of name, so that the finds of different tasks seldom interleave."""
+    """One task's search of about IN_TASK files: ordinary inputs, last resorts, and what is left.
+
+    It goes in order of name, so that the listings of different tasks seldom interleave.
+    """
     progress, last_resort = _Progress(list(folders)), search.wanted.last_resort
     usual: list[File] = []
     spare: list[File] = []

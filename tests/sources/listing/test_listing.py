@@ -79,6 +79,16 @@ def test_links_give_each_image_once(tmp_path):
     assert names(root) == ["far/b.jpg", "real/a.jpg"]
 
 
+@pytest.mark.parametrize(
+    ("links", "taken"), [(("a/x", "z"), "z"), (("a/x", "b/x"), "b/x"), (("a/x", "a/y"), "a/x")]
+)
+def test_a_folder_with_several_links_keeps_the_name_that_stores_have(tmp_path, links, taken):
+    make(tmp_path, "outside/1.jpg", "in/a/.keep", "in/b/.keep")
+    for link in links:
+        (tmp_path / "in" / link).symlink_to(tmp_path / "outside")
+    assert names(tmp_path / "in") == [f"{taken}/1.jpg"]
+
+
 def test_a_broken_link_is_listed_and_explained(tmp_path):
     (tmp_path / "a.jpg").symlink_to("gone.jpg")
     (entry,) = listed(tmp_path)
@@ -91,6 +101,14 @@ def test_several_roots_are_told_apart(tmp_path):
     roots = [tmp_path / "a/img", tmp_path / "b/img", tmp_path / "c"]
     assert names(*roots) == ["a/img/1.png", "b/img/1.png", "c/1.png"]
     assert len(names(tmp_path, tmp_path / "c", tmp_path / "c/1.png")) == 3
+
+
+@pytest.mark.parametrize("data", ["a.tif", "a.png", "a.img"])
+def test_a_file_named_along_with_its_envi_header_is_one_input(tmp_path, data):
+    make(tmp_path, data, "b.png")
+    (tmp_path / f"{data}.hdr").write_text("ENVI\n")
+    found = find_images([str(path) for path in tmp_path.iterdir()], ReadOptions())
+    assert [entry.name for entry in found] == [f"{data}.hdr", "b.png"]
 
 
 def test_named_files_are_taken_whatever_they_are_called(tmp_path):
