@@ -49,7 +49,7 @@ Fingerprint = Callable[[Entry], str]
 _STATE = ("name", "fingerprint", "paths", "part", "query")
 
 
-def states(entries: Iterable[Entry], fingerprint: Fingerprint) -> Array:
+def _states(entries: Iterable[Entry], fingerprint: Fingerprint) -> Array:
     """A key for each input as it is now: the values that a record has in the fields of _STATE."""
     return keys((entry.name, fingerprint(entry), *address(entry)) for entry in entries)
 
@@ -95,7 +95,7 @@ def match(
     fields = ("status", "generation", "drift", "learnt", *_STATE)
     judged = manifest.column(_judged, fields, is_valid, spread=spread)
     order = judged["state"].argsort()
-    found = positions(judged["state"][order], listing.column(states, fingerprint))
+    found = positions(judged["state"][order], listing.column(_states, fingerprint))
     known, records = found >= 0, order[found[found >= 0]]
     todo[known] = judged["todo"][records]
     is_other = np.ones(len(judged), bool)

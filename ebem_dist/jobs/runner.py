@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from ebem_dist.columns import keys
 from ebem_dist.engine.clusters.start import LazyCluster
 from ebem_dist.engine.monitor.progress import Progress, log
 from ebem_dist.engine.shards import Piece, Unreadable
 from ebem_dist.engine.tasks import Crash, Engine
 from ebem_dist.errors import InputCrashed, InputError, UsageError
 from ebem_dist.jobs import bulk
-from ebem_dist.jobs.changes import Fingerprint, states
+from ebem_dist.jobs.changes import Fingerprint
 from ebem_dist.jobs.failures import failure
 from ebem_dist.jobs.fitting import Checkpoint
 from ebem_dist.jobs.labelling import Labelling, map_pieces
@@ -59,7 +60,7 @@ def _read_unopened(entries: Listing, *how: Any) -> list[Entry]:
 
 
 def _digest(entries: list[Entry], fingerprint: Fingerprint) -> str:
-    return hashlib.sha256(states(entries, fingerprint).data).hexdigest()
+    return hashlib.sha256(keys((e.name, fingerprint(e)) for e in entries).data).hexdigest()
 
 
 class Runner:
