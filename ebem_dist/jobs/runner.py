@@ -84,7 +84,7 @@ class Runner:
 
     def run(self) -> dict[str, Any]:
         """Returns the run's record, which is stored even if the run fails."""
-        self._record.write(self._root, UNFINISHED, action=self._plan.action)
+        self._record.write(self._root, UNFINISHED, action=self._plan.action.value)
         try:
             self._execute()
         except BaseException as error:
@@ -356,7 +356,7 @@ class Runner:
         return self._record.write(
             self._root,
             error,
-            action=self._plan.action,
+            action=self._plan.action.value,
             generation=self._recorder.generation,
             counts=dict(ledger.counts)
             | listing

@@ -38,6 +38,12 @@ def test_a_child_is_used_again_in_the_callers_folder_and_environment(tmp_path, m
     assert call_in_child(os.getpid) == first != os.getpid()
 
 
+def test_the_caller_imports_neither_dask_nor_numba(photos, out):
+    call = f"import sys, ebem_dist; ebem_dist.segment({str(photos)!r}, {str(out)!r}); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", call], text=True).split()
+    assert {"ebem_dist.api", "distributed", "numba"}.intersection(modules) == {"ebem_dist.api"}
+
+
 def test_errors_and_log_lines_reach_the_caller(photos, out, caplog):
     with caplog.at_level(logging.INFO, "ebem"):
         segment(photos, out)

@@ -1,8 +1,10 @@
 """--format geojson: each object's outline, for QGIS if the image lies on the Earth, else QuPath."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,6 +27,8 @@ Polygons: TypeAlias = dict[tuple[int, ...], list[Any]]
 """By the object's number, followed by the time and slice if the image has those axes."""
 _LONGEST_EDGE = 64
 """In pixels: a longer straight edge would be a curve in longitude and latitude."""
+_tracing = threading.Lock()
+"""rasterio hides a warning of its own while it traces, which fails if two threads do so at once."""
 
 
 def write(job: Export) -> list[Path]:
@@ -68,14 +72,30 @@ def _polygons(objects: ImageObjects) -> Iterator[tuple[int, Polygons]]:
         corner = rasterio.transform.Affine.translation(window[-1].start, window[-2].start)
         for index in np.ndindex(numbers.shape[:-2]):
             plane = [side.start + at for side, at in zip(window, index, strict=False)]
-            shapes = rasterio.features.shapes(numbers[index], numbers[index] > 0, transform=corner)
-            for shape, number in shapes:
+            for polygon, number in _traced(numbers[index], corner):
                 own = whole if number < objects.table.firsts[-1] else crossing
-                shell, *holes = (shapely.linearrings(ring) for ring in shape["coordinates"])
-                own[(int(number), *plane)].append(shapely.polygons(shell, holes or None))
+                own[(number, *plane)].append(polygon)
         yield part, dict(sorted(whole.items()))
     united = {key: shapely.union_all(own) for key, own in sorted(crossing.items())}
     yield objects.parts[-1], {key: list(shapely.get_parts(one)) for key, one in united.items()}
+
+
+def _traced(numbers: Array, corner: Any) -> list[tuple[Any, int]]:
+    """A polygon for each connected run of one number in a plane, with that number."""
+    with _tracing:
+        shapes = list(rasterio.features.shapes(numbers, numbers > 0, transform=corner))
+    if not shapes:
+        return []
+
+    def flattened(parts: list[Any]) -> tuple[list[Any], Array]:
+        owners = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        return list(chain.from_iterable(parts)), owners
+
+    rings, of_polygon = flattened([shape["coordinates"] for shape, _ in shapes])
+    points, of_ring = flattened(rings)
+    closed = shapely.linearrings(np.fromiter(points, (float, 2)), indices=of_ring)
+    polygons = shapely.polygons(closed, indices=of_polygon)
+    return [(one, int(number)) for one, (_, number) in zip(polygons, shapes, strict=True)]
 
 
 def _outlines(polygons: Polygons, to_map: Callable[[Array], Array] | None) -> list[str]:

@@ -105,7 +105,10 @@ def grey(values: Array) -> Array:
 
 def _stack(planes: list[Array]) -> Array:
     """Joined along the channels, but stored plane by plane, which is much faster to fill."""
-    return np.moveaxis(np.concatenate([np.moveaxis(one, -1, 0) for one in planes]), 0, -1)
+    shape = (sum(one.shape[-1] for one in planes), *planes[0].shape[:-1])
+    joined = np.empty(shape, np.result_type(*planes))  # NumPy would copy the inputs' own order.
+    np.concatenate([np.moveaxis(one, -1, 0) for one in planes], out=joined)
+    return np.moveaxis(joined, 0, -1)
 
 
 class _Neighbours:
