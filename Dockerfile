@@ -1,5 +1,5 @@
-# docker build -t ebem-dist:0.2.0 .
-# docker run --read-only --tmpfs /tmp --user "$(id -u)" -v "$PWD:/data" ebem-dist:0.2.0 \
+# docker build -t ebem-dist:0.2.1 .
+# docker run --read-only --tmpfs /tmp --user "$(id -u)" -v "$PWD:/data" ebem-dist:0.2.1 \
 #     segment images -o out.zarr
 FROM python:3.13-slim-trixie
 

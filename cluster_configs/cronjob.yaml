@@ -52,7 +52,7 @@ spec:
           terminationGracePeriodSeconds: 120
           containers:
             - name: ebem
-              image: ebem-dist:0.2.0
+              image: ebem-dist:0.2.1
               args:
                 - segment
                 - s3://my-bucket/images

@@ -12,7 +12,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: scheduler
-          image: &image ebem-dist:0.2.0   # built from the Dockerfile
+          image: &image ebem-dist:0.2.1   # built from the Dockerfile
           command: [dask, scheduler]
           args:
             - --protocol=tls

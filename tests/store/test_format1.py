@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import zarr
 from numpy.testing import assert_array_equal
-from write_format1 import IMAGES, POINTS
+from write_released import IMAGES, POINTS
 
 from ebem_dist import EBEM, EbemError, label, open_store, segment, verify
 from ebem_dist.store.folder import Folder

@@ -1,6 +1,8 @@
-"""Writes format1.tar.xz: small inputs, and a store of each mode made from them.
+"""Writes formatN.tar.xz: small inputs, and a store of each mode made from them.
 
-Run it with release 0.1.0 (commit e441aac) installed: python write_format1.py FOLDER
+Run it with the release that brought the format: python write_released.py FOLDER N
+That is 0.1.0 (commit e441aac) for format 1, and 0.2.0 (commit 297e0b1) for format 2.
+Delete FOLDER afterwards, or the tests will not take their inputs for moved ones.
 """
 
 import os
@@ -48,7 +50,7 @@ def write_inputs():
 if __name__ == "__main__":
     from ebem_dist import EBEM, fit, label, segment
 
-    archive = Path(__file__).absolute().with_name("format1")
+    archive = Path(__file__).absolute().with_name(f"format{sys.argv[2]}")
     os.chdir(sys.argv[1])
     write_inputs()
     for name, settings in IMAGES.items():
