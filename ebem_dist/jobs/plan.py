@@ -169,6 +169,7 @@ def _changes(
     is_valid: Validity,
     spread: Spread,
 ) -> Changes:
+    """Known and plainly new inputs are settled as columns, and the doubtful ones one by one."""
     running, covers_all = kind.settings.running, action in (Action.FIT, Action.RELABEL)
     known, todo, doubtful, records = match(manifest, listing, kind.fingerprint, is_valid, spread)
     entries = identify(listed := list(listing.where(doubtful)), records, manifest)
@@ -204,16 +205,19 @@ def _changes(
     if covers_all and changes.alarm:
         raise EbemError(changes.alarm)
     if running.prune and not changes.alarm:
-        gone = {record.name for record in changes.gone}
-        changes.prunable = (
-            gone if running.allow_missing else provably_gone(changes.gone, job.inputs)
-        )
-        if kept := gone - changes.prunable:
-            kind.notes.append(
-                f"{len(kept):,} results were not pruned, such as {min(kept)}, since their "
-                "whole folder is missing and may have moved. --allow-missing prunes them."
-            )
+        changes.prunable = _prunable(changes.gone, job, kind)
     return changes
+
+
+def _prunable(gone: list[Record], job: Job, kind: InputKind[Any]) -> set[str]:
+    names = {record.name for record in gone}
+    prunable = names if kind.settings.running.allow_missing else provably_gone(gone, job.inputs)
+    if kept := names - prunable:
+        kind.notes.append(
+            f"{len(kept):,} results were not pruned, such as {min(kept)}, since their "
+            "whole folder is missing and may have moved. --allow-missing prunes them."
+        )
+    return prunable
 
 
 def _refuse_unreachable(unlisted: Unlisted, running: Running) -> None:
