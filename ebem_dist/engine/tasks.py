@@ -220,7 +220,7 @@ class Engine:
     def spread(
         self, function: Callable[..., Result], items: Sequence[Any], *shared: Any
     ) -> list[Result]:
-        """`function(item, *shared)` for each item, in order, where no item is likely to crash."""
+        """`function(item, *shared)` for each item, in order, for work on the list of inputs."""
 
         def crashed(_: object) -> NoReturn:
             raise Crash(

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -93,7 +94,7 @@ def match(
     if not manifest:
         return Matched(known, todo, doubtful, manifest)
     fields = ("status", "generation", "drift", "learnt", *_STATE)
-    judged = manifest.column(_judged, fields, is_valid, spread=spread)
+    judged = manifest.column(partial(_judged, is_valid=is_valid), fields, spread)
     order = judged["state"].argsort()
     found = positions(judged["state"][order], listing.column(_states, fingerprint))
     known, records = found >= 0, order[found[found >= 0]]

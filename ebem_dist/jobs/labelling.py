@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,12 +112,9 @@ class Labelling:
 
     def _earlier_uses(self, opened: list[str], unopened: Listing, before: Manifest) -> Array:
         """For each input, how many results come before it under its name in this generation."""
-        stored = before.scan(
-            _stored_names,
-            ("name", "generation", "revision", "location"),
-            self.generation.name,
-            spread=self.cluster.spread,
-        )
+        in_generation = partial(_stored_names, generation=self.generation.name)
+        fields = ("name", "generation", "revision", "location")
+        stored = before.scan(in_generation, fields, self.cluster.spread)
         own = [_folded(opened), unopened.column(lambda part: _folded(e.name for e in part))]
         names = np.concatenate([taken := np.unique(stored), *own])
         order = names.argsort(kind="stable")

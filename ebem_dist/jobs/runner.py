@@ -113,7 +113,7 @@ class Runner:
         if load >= _MANY_INPUTS or plan.manifest.flags("crashed").any() or self._lease.after_crash:
             self._cluster.prefer_processes()
         else:
-            self._cluster.expect(sum(entry.size for entry in plan.changes.todo))
+            self._cluster.suit_input_size(sum(entry.size for entry in plan.changes.todo))
         generation = self._generation()
         self._recorder = replace(self._recorder, generation=generation.name)
         fits = not generation.is_ready and self._kind.shares_model and plan.action != Action.RELABEL
@@ -221,10 +221,8 @@ class Runner:
 
     def _checkpoint_key(self) -> str:
         """A digest of the inputs as they are now, since a checkpoint holds for those alone."""
-        opened, fingerprint = (
-            [self._ledger.entries[n][0] for n in self._inputs],
-            self._kind.fingerprint,
-        )
+        opened = [self._ledger.entries[name][0] for name in self._inputs]
+        fingerprint = self._kind.fingerprint
         parts = [_digest(opened, fingerprint), *self._unopened.map(_digest, fingerprint)]
         return hashlib.sha256(" ".join([version("ebem-dist"), *parts]).encode()).hexdigest()[:16]
 

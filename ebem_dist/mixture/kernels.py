@@ -31,7 +31,7 @@ from ebem_dist.simd import (
 _RUN = 16
 """Tiles whose moments are summed in their own precision before they move to float64."""
 _WIDE = 12
-"""Columns from which it pays to take a component's moments over just the points that it has."""
+"""Columns from which it pays to pair a whitener's rows, and to `_gather` a component's points."""
 _COPY = 48
 """The columns at which copying a point takes as long as its moments do."""
 FARTHEST = 1e12

@@ -20,6 +20,10 @@ from ebem_dist.store.records import Record
 from ebem_dist.store.segments import Segment
 
 Rows = Iterable[tuple[Any, ...]]
+Question = Callable[[Rows], Array]
+"""Turns some fields of a segment's rows into an array. A worker may call it."""
+_Part = tuple[Segment, Array | None]
+"""A segment, and which of its rows are meant. None is all."""
 
 
 class _Index(NamedTuple):
@@ -82,7 +86,7 @@ class Manifest(Mapping[str, Record]):
 
     def _equal(self, some: Array, others: Array, *fields: str) -> Array:
         """Whether each of some rows has the same fields as its partner among the others."""
-        return np.equal(self._column(some, keys, fields), self._column(others, keys, fields))
+        return np.equal(self._at(some, keys, fields), self._at(others, keys, fields))
 
     def _by_input(self) -> tuple[Array, Array, Array, Array]:
         """The rows since each input was last forgotten: name, number, and two flags of `_outline`."""
@@ -146,42 +150,23 @@ class Manifest(Mapping[str, Record]):
         for segment, own in self._parts(rows):
             yield from zip(*segment.columns(*fields, rows=own), strict=True)
 
-    def scan(
-        self,
-        function: Callable[..., Array],
-        fields: Sequence[str],
-        *shared: Any,
-        spread: Spread = here,
-    ) -> Array:
-        """Join what `function(rows, *shared)` gives for each segment, with these fields of all its rows."""
+    def scan(self, question: Question, fields: Sequence[str], spread: Spread = here) -> Array:
+        """The answers for each segment, joined. The question sees these fields of all its rows."""
         parts = [(segment, None) for segment in self.segments]
-        done = spread_for(self.rows, spread)(_apply, parts, function, fields, *shared)
-        return np.concatenate(done or [function((), *shared)])
+        return _answers(parts, question, fields, spread_for(self.rows, spread))
 
-    def _column(
-        self,
-        rows: Array,
-        function: Callable[..., Array],
-        fields: Sequence[str],
-        *shared: Any,
-        spread: Spread = here,
+    def column(self, question: Question, fields: Sequence[str], spread: Spread = here) -> Array:
+        """An answer for each input, from its last row, which may be a try that gave no result."""
+        return self._at(self._index.last, question, fields, spread)
+
+    def _at(
+        self, rows: Array, question: Question, fields: Sequence[str], spread: Spread = here
     ) -> Array:
-        done = spread_for(len(rows), spread)(_apply, self._parts(rows), function, fields, *shared)
-        values = np.concatenate(done or [function((), *shared)])
-        del done
-        column = np.empty_like(values)
-        column[rows.argsort()] = values
+        """An answer for each of these rows, in the order given."""
+        answers = _answers(self._parts(rows), question, fields, spread_for(len(rows), spread))
+        column = np.empty_like(answers)
+        column[rows.argsort()] = answers
         return column
-
-    def column(
-        self,
-        function: Callable[..., Array],
-        fields: Sequence[str],
-        *shared: Any,
-        spread: Spread = here,
-    ) -> Array:
-        """Like `scan`, with a value for each input, from its last row. That may be a mere try."""
-        return self._column(self._index.last, function, fields, *shared, spread=spread)
 
     def flags(self, field: str, value: object = True) -> Array:
         """A `column` of whether the field has this value."""
@@ -252,14 +237,15 @@ class Manifest(Mapping[str, Record]):
         return Segment.from_tables(segment.table(rows=own) for segment, own in self._parts(rows))
 
 
-def _apply(
-    part: tuple[Segment, Array | None],
-    function: Callable[..., Array],
-    fields: Sequence[str],
-    *shared: Any,
+def _answers(
+    parts: Sequence[_Part], question: Question, fields: Sequence[str], spread: Spread
 ) -> Array:
+    return np.concatenate(spread(_ask, parts, question, fields) or [question(())])
+
+
+def _ask(part: _Part, question: Question, fields: Sequence[str]) -> Array:
     segment, rows = part
-    return function(zip(*segment.columns(*fields, rows=rows), strict=True), *shared)
+    return question(zip(*segment.columns(*fields, rows=rows), strict=True))
 
 
 def _outline(rows: Rows) -> Array:

@@ -11,5 +11,5 @@ from ebem_dist.engine.resources import Resources
 def test_a_few_large_inputs_get_processes_where_there_are_many_cores(size, threads, monkeypatch):
     monkeypatch.setattr(start, "_THREADS_THAT_SCALE", 1)
     with start.LazyCluster(Resources(workers=2, device="cpu"), Progress(), None, True) as cluster:
-        cluster.expect(size)
+        cluster.suit_input_size(size)
         assert list(cluster.engine.client.nthreads().values()) == threads

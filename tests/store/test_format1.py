@@ -2,27 +2,21 @@
 
 import os
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import zarr
 from numpy.testing import assert_array_equal
-from write_released import IMAGES, POINTS
+from old_stores import MODES, copies, unpacked
+from write_released import POINTS
 
 from ebem_dist import EBEM, EbemError, label, open_store, segment, verify
 from ebem_dist.store.folder import Folder
 
-MODES = [*IMAGES, "applied", *POINTS]
-
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("format1")
-    with tarfile.open(Path(__file__).with_name("format1.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return unpacked("format1", tmp_path_factory)
 
 
 def by_plain_zarr(location):
@@ -46,8 +40,7 @@ def by_plain_zarr(location):
 def test_a_store_opens_and_a_copy_of_an_input_gets_the_same_labels(
     released, tmp_path, client, mode
 ):
-    out = shutil.copytree(released / f"{mode}.zarr", tmp_path / "out.zarr")
-    inputs = shutil.copytree(released / ("points" if mode in POINTS else "photos"), tmp_path / "in")
+    out, inputs = copies(released, mode, tmp_path)
     expected, before = by_plain_zarr(out), open_store(out)
     assert before.names == list(expected)
     first, runs = before.names[0], before.runs

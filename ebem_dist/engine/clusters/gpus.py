@@ -15,7 +15,7 @@ def needs_processes(device: str) -> bool:
 
 
 def needs_threads(device: str) -> bool:
-    """Under "auto" only the driver's process fits on a GPU, and under "cuda" one process serves one."""
+    """Whether a GPU may be used. Threads all reach it, and local worker processes might not."""
     return device != "cpu" and find_spec("triton") is not None and bool(visible_gpus())
 
 

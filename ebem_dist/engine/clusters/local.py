@@ -26,6 +26,8 @@ _PROFILERS = ("distributed.worker.profile.enabled", "distributed.admin.system-mo
 
 
 class _CollectLess(WorkerPlugin):
+    """Has a worker process collect garbage as seldom as the driver does."""
+
     def setup(self, worker: Worker) -> None:
         collect_less()
 

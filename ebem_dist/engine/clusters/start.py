@@ -68,8 +68,8 @@ class LazyCluster(ExitStack):
         if self._resources.processes is None:
             self._resources = replace(self._resources, processes=self._may_spawn)
 
-    def expect(self, size: float) -> None:
-        """Choose the kind of workers for inputs of so many bytes."""
+    def suit_input_size(self, size: float) -> None:
+        """Prefer processes for inputs of so many bytes, if there are more cores than threads can use."""
         resources = self._resources
         is_large = size >= _LARGE_INPUT and resources.embedded_workers > _THREADS_THAT_SCALE
         if is_large and not gpus.needs_threads(resources.device):
